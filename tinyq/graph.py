@@ -72,6 +72,11 @@ class Tensor:
     def is_activation(self) -> bool:
         return self.data is None and self.initial is None
 
+    def real(self, stored: Array) -> Array:
+        """What stored values of a tensor with one scale, or with none, stand for."""
+        own = None if self.dtype.kind == "f" else self.quantization
+        return stored if own is None else (stored.astype(np.float64) - own.zero_point) * own.scale
+
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, {self.dtype}{list(self.shape)})"
 

@@ -10,7 +10,7 @@ import tinyq
 from tests.support.needs import need_tool
 from tests.support.networks import Network, mobile_network
 from tests.support.targets import WARNINGS, check_program
-from tinyq.workflows.verify import seeded_inputs
+from tinyq.workflows.inputs import seeded_inputs
 
 STRICT = ("-std=c99", "-pedantic", *WARNINGS, "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 

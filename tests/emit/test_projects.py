@@ -9,7 +9,6 @@ import tinyq
 from tests.support.needs import need_tool
 from tests.support.product import saved, two_port_model
 from tinyq.example import MODEL
-from tinyq.workflows.scoring import real_values
 
 STRICT = "-Wall -Wextra -Werror"
 QEMU = "-display none -monitor none -serial none -chardev stdio,id=out -semihosting-config enable=on,chardev=out"
@@ -63,7 +62,7 @@ def assert_reference_outputs(printed, model, tolerance=0):
     assert printed.startswith("self-test passed")
     for index, (array, tensor) in enumerate(zip(model.run(ramps), model.graph.outputs, strict=True)):
         found = np.array(re.findall(rf"output{index}\[\d+\] = (\S+)", printed), np.float32)
-        expected = real_values(array, tensor).astype(np.float32).ravel()[:16]
+        expected = tensor.real(array).astype(np.float32).ravel()[:16]
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
 
 

@@ -8,6 +8,7 @@ import pytest
 from tests.support.needs import need_shared
 from tests.support.nodes import filter_node, graph_of, node, noise, tensor, window_over
 from tinyq.formula.expression import Formula, clamp, round_half_away
+from tinyq.formula.fixed_point import scale_fixed
 from tinyq.graph import Operator, constant
 from tinyq.importer.lower import import_model
 from tinyq.ops.convolution import Convolution, Depthwise
@@ -15,7 +16,7 @@ from tinyq.ops.elementwise import LinearPair, Lookup, Map
 from tinyq.ops.movement import Pad, Reshape, Strided
 from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.reduction import Sum
-from tinyq.ops.requantization import Rule, scale_fixed
+from tinyq.ops.requantization import Rule
 from tinyq.passes.linear_form import BYTES
 from tinyq.passes.pipeline import optimize_graph
 from tinyq.passes.ranges import find_ranges

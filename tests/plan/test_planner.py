@@ -10,7 +10,7 @@ from tinyq.passes.pipeline import optimize_graph
 from tinyq.plan.plan import Compute
 from tinyq.plan.planner import Planner
 from tinyq.program import DoesNotFit
-from tinyq.workflows.verify import seeded_inputs
+from tinyq.workflows.inputs import seeded_inputs
 
 
 def smallest_bytes(model, target):

@@ -5,7 +5,8 @@ import numpy as np
 from tinyq.devices.opener import open_device
 from tinyq.payload import Place, Region
 from tinyq.program import build_program
-from tinyq.workflows.verify import seeded_inputs, verify_on
+from tinyq.workflows.inputs import seeded_inputs
+from tinyq.workflows.verify import verify_on
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 

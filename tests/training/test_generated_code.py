@@ -13,8 +13,9 @@ from tinyq.reference import Reference
 from tinyq.training.program import learner_of, seeded_training_inputs
 from tinyq.training.resuming import read_checkpoint
 from tinyq.workflows.convert import convert
+from tinyq.workflows.inputs import seeded_inputs
 from tinyq.workflows.train import train
-from tinyq.workflows.verify import seeded_inputs, verify, verify_on
+from tinyq.workflows.verify import verify, verify_on
 
 
 def assert_trains_exactly(program, steps, cflags=(), **options):

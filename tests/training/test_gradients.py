@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.training.networks import DIFFERENTIABLE, SPARSE_RESIDUAL, build, real, residual
-from tinyq.ops.descent import CLIPPED_RATE, STEPPED, STEPPED_WEIGHT, Descent, WeightDescent
-from tinyq.ops.loss import CrossEntropy
+from tinyq.ops.training.descent import CLIPPED_RATE, STEPPED, STEPPED_WEIGHT, Descent, WeightDescent
+from tinyq.ops.training.loss import CrossEntropy
 from tinyq.reference import Reference
 from tinyq.training.autodiff import training_graphs
 from tinyq.training.learner import trainable_model

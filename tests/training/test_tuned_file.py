@@ -15,8 +15,8 @@ from tinyq.training.autodiff import training_graphs
 from tinyq.training.classifier import find_classifier
 from tinyq.training.learner import Learner, trainable_model
 from tinyq.training.schemes import exact_scheme
+from tinyq.workflows.inputs import seeded_inputs
 from tinyq.workflows.train import train
-from tinyq.workflows.verify import seeded_inputs
 
 
 def after_steps(model, update, classes, count):

@@ -7,7 +7,7 @@ import pytest
 import tinyq
 from tests.support.networks import mobile_network
 from tinyq.reference import Reference
-from tinyq.workflows.verify import seeded_inputs
+from tinyq.workflows.inputs import seeded_inputs
 
 FILTER_LAYERS = [0, 1, 2, 3, 5, 6, 8]
 

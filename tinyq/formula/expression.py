@@ -183,7 +183,7 @@ def clamp(x: Expr, low: Operand, high: Operand) -> Expr:
 
 
 def leading_zeros(x: Expr) -> Expr:
-    """Of a 32-bit integer, as an int32; 32 for zero."""
+    """Counts those of a 32-bit integer, as an int32; 32 for zero."""
     return Operation(np.dtype(np.int32), (x,), primitives.LEADING_ZEROS)
 
 

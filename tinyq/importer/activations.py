@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tinyq.formula.expression import Expr, clamp, maximum, select
+from tinyq.formula.fixed_point import rounding_shift
 from tinyq.graph import Tensor
 from tinyq.importer.blockers import CALIBRATE, require
 from tinyq.importer.builder import Builder
@@ -21,7 +22,6 @@ from tinyq.importer.scaling import (
     stored,
 )
 from tinyq.ops.elementwise import Slopes
-from tinyq.ops.requantization import rounding_shift
 
 Unary = Callable[[Expr], Expr]
 QuantizedUnary = Callable[[Builder, Tensor, Tensor], object]

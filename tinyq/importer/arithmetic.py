@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tinyq.formula.expression import Expr, clamp, leading_zeros, maximum, minimum, select
+from tinyq.formula.fixed_point import doubling_high_multiply, one_over_one_plus, rounding_shift, wrapping_shift_left
 from tinyq.graph import Tensor
 from tinyq.importer.blockers import CALIBRATE, QUANTIZE_FULLY, REPLACE_LAYER, require
 from tinyq.importer.builder import Builder, broadcast_shape
@@ -21,10 +22,9 @@ from tinyq.importer.scaling import (
     scale_ratio,
     stored,
 )
-from tinyq.ops.elementwise import Slopes
-from tinyq.ops.fixed_point import one_over_one_plus
+from tinyq.ops.elementwise import ScaledProduct, Slopes
 from tinyq.ops.fpreq import rounded_sum
-from tinyq.ops.requantization import doubling_high_multiply, rounding_shift, wrapping_shift_left
+from tinyq.ops.requantization import Requantization
 
 Binary = Callable[[Expr, Expr], Expr]
 
@@ -103,9 +103,9 @@ def lower_mul(b: Builder) -> None:
     def multiply(x: Expr, y: Expr) -> Expr:
         return stored(rescale(centred(x, first) * centred(y, second), ratio), output, bounds)
 
-    weights = _real_scalar(second), _real_scalar(first)
-    is_linear = weights.count(None) == 1
-    b.map(multiply, [first, second], output, Slopes(tuple(w or 0.0 for w in weights), *bounds) if is_linear else None)
+    zeros = [scale_and_zero(tensor, may_vanish=True)[1] for tensor in tensors]
+    scaling = Requantization(np.array([ratio]), zeros[2], *bounds, output.dtype)
+    b.map(multiply, [first, second], output, ScaledProduct((zeros[0], zeros[1]), scaling))
 
 
 def lower_div(b: Builder) -> None:
@@ -140,11 +140,6 @@ def lower_add_n(b: Builder) -> None:
     output = b.output(broadcast_shape(*inputs), like=inputs[0])
     require(len(inputs) <= _MOST_TERMS, f"a sum has at most {_MOST_TERMS} inputs", len(inputs), REPLACE_LAYER)
     b.map(lambda first, *others: sum(others, first + 0), inputs, output)
-
-
-def _real_scalar(tensor: Tensor) -> float | None:
-    scale, zero = scale_and_zero(tensor, may_vanish=True)
-    return None if tensor.data is None or tensor.size > 1 else scale * (tensor.data.item() - zero)
 
 
 def _square(x: Expr) -> Expr:

@@ -13,7 +13,7 @@ from tinyq.formula.expression import Expr, Formula, parameter
 from tinyq.graph import Array, Layer, Node, Operator, Quantization, Shape, Tensor
 from tinyq.importer.blockers import FIX_SHAPES, SHRINK, Refusal, require
 from tinyq.importer.tensors import check_shape, declared_tensor
-from tinyq.ops.elementwise import Map, Slopes
+from tinyq.ops.elementwise import Map, ScaledProduct, Slopes
 from tinyq.ops.movement import Reshape, Strided, c_order_strides
 
 MAX_NODES = 100_000
@@ -142,7 +142,11 @@ class Builder:
         return self.emit_several(op, inputs, [output])[0]
 
     def map(
-        self, function: Callable[..., Expr], inputs: Sequence[Tensor], output: Tensor, slopes: Slopes | None = None
+        self,
+        function: Callable[..., Expr],
+        inputs: Sequence[Tensor],
+        output: Tensor,
+        meaning: Slopes | ScaledProduct | None = None,
     ) -> Tensor:
         """Applies a function of one expression for each input. Its result is cast to the output's type."""
         shape = broadcast_shape(*inputs)
@@ -152,7 +156,7 @@ class Builder:
             fits = broadcast_shape(*inputs, output) == output.shape
             require(fits, f"the output has the inputs' shape, {list(shape)}", list(output.shape))
         formula = formula_of(lambda *values: function(*values).cast(output.dtype), inputs)
-        return self.emit(Map(formula, slopes), inputs, output)
+        return self.emit(Map(formula, meaning), inputs, output)
 
     def reshape(self, tensor: Tensor, shape: Iterable[int]) -> Tensor:
         shape = tuple(shape)

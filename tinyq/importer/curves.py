@@ -5,7 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tinyq.formula import float_math
 from tinyq.formula.expression import Expr, Formula, select
+from tinyq.formula.fixed_point import doubling_high_multiply, inverse_square_root, rounding_shift, scale_fixed
+from tinyq.formula.sigmoid import logistic_int16, logistic_q4, tanh_int16, tanh_q4
 from tinyq.graph import Array, Tensor
 from tinyq.importer.activations import Unary
 from tinyq.importer.blockers import CALIBRATE, require
@@ -18,11 +21,7 @@ from tinyq.importer.scaling import (
     scale_and_zero,
     type_range,
 )
-from tinyq.ops import float_math
 from tinyq.ops.elementwise import Lookup
-from tinyq.ops.fixed_point import inverse_square_root
-from tinyq.ops.requantization import doubling_high_multiply, rounding_shift, scale_fixed
-from tinyq.ops.sigmoid import logistic_int16, logistic_q4, tanh_int16, tanh_q4
 
 _ALL_BYTES = np.arange(256, dtype=np.uint8).view(np.int8)
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tinyq.formula import short_fixed_point
 from tinyq.formula.expression import Expr, clamp
+from tinyq.formula.fixed_point import rounding_shift
+from tinyq.formula.sigmoid import logistic_int16, tanh_int16
 from tinyq.graph import Tensor
 from tinyq.importer.blockers import CALIBRATE, REPLACE_LAYER, require
 from tinyq.importer.builder import Builder
 from tinyq.importer.scaling import float32, rescale, round_away, scale_and_zero, stored
-from tinyq.ops import short_fixed_point
-from tinyq.ops.requantization import rounding_shift
-from tinyq.ops.sigmoid import logistic_int16, tanh_int16
 
 GATE_POWER = -12  # gates are Q3.12 before their activation, and Q0.15 after it
 _ACTIVATED_SCALE = 2.0**-15

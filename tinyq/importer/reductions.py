@@ -6,15 +6,14 @@ from collections.abc import Collection
 import numpy as np
 
 from tinyq.formula.expression import Expr, clamp, maximum
+from tinyq.formula.fixed_point import doubling_high_multiply, inverse_square_root, rounding_shift, scale_fixed
+from tinyq.formula.float_math import negative
 from tinyq.graph import Quantization, Shape, Tensor
 from tinyq.importer.blockers import SHRINK, require
 from tinyq.importer.builder import Builder, formula_of, resolve_axis
 from tinyq.importer.scaling import centred, fixed_point, require_same_scale, scale_and_zero, stored, type_range
 from tinyq.ops.elementwise import Map, Slopes
-from tinyq.ops.fixed_point import inverse_square_root
-from tinyq.ops.float_math import negative
 from tinyq.ops.reduction import ArgMax, Maximum, Sum
-from tinyq.ops.requantization import doubling_high_multiply, rounding_shift, scale_fixed
 
 _LONGEST_NORM = 8192  # keeps the sum of squares below 2^29
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from tinyq.formula.expression import Expr, clamp
+from tinyq.formula.fixed_point import quantize_multiplier, scale_fixed
 from tinyq.graph import Tensor
 from tinyq.importer.blockers import CALIBRATE, QUANTIZE_FULLY, REPLACE_LAYER, Refusal, require
-from tinyq.ops.requantization import quantize_multiplier, scale_fixed
 
 MAX_MULTIPLIER = 2.0**30
 LARGEST_FLOAT = float(np.finfo(np.float32).max)

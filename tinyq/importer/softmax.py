@@ -8,17 +8,25 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tinyq.formula import float_math
 from tinyq.formula.expression import Expr, Formula, clamp, leading_zeros, lookup, maximum, minimum, select
+from tinyq.formula.fixed_point import (
+    ONE,
+    doubling_high_multiply,
+    exp_of_negative,
+    log_of_sum,
+    one_over_one_plus,
+    quantize_multiplier,
+    rounding_shift,
+    scale_fixed,
+)
+from tinyq.formula.interpolation import interpolate, interpolation_table
 from tinyq.graph import Array, Tensor
 from tinyq.importer.blockers import CALIBRATE, require
 from tinyq.importer.builder import Builder, formula_of
 from tinyq.importer.scaling import require_output_scale, require_symmetric, rescale, scale_and_zero, type_range
-from tinyq.ops import float_math
 from tinyq.ops.elementwise import Map
-from tinyq.ops.fixed_point import ONE, exp_of_negative, log_of_sum, one_over_one_plus
-from tinyq.ops.interpolation import interpolate, interpolation_table
 from tinyq.ops.reduction import Maximum, Sum
-from tinyq.ops.requantization import doubling_high_multiply, quantize_multiplier, rounding_shift, scale_fixed
 
 _DIFFERENCE_BITS = 5  # integer bits of the exponential's argument
 _SUM_BITS = 12  # and of the sum of exponentials

@@ -3,6 +3,7 @@
 import operator
 from functools import partial
 
+from tinyq.formula import float_math
 from tinyq.formula.expression import Expr, clamp, maximum
 from tinyq.importer import (
     activations,
@@ -25,7 +26,6 @@ from tinyq.importer import (
 )
 from tinyq.importer.activations import QuantizedUnary, Unary
 from tinyq.importer.builder import Lowering
-from tinyq.ops import float_math
 
 _INT8 = ("int8",)
 _QUANTIZED = ("int8", "int16")

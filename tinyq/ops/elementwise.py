@@ -8,6 +8,7 @@ import numpy as np
 
 from tinyq.formula.expression import BOOL, Expr, Formula, clamp, lookup
 from tinyq.graph import Array, Node, Operator, Rows, RowUse, Shape
+from tinyq.ops.requantization import Requantization
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,14 @@ class Slopes:
     high: int
 
 
+@dataclass(frozen=True)
+class ScaledProduct:
+    """Says that the output is exactly this requantization of (a - zero_points[0]) * (b - zero_points[1])."""
+
+    zero_points: tuple[int, int]
+    requantization: Requantization
+
+
 @dataclass(frozen=True, eq=False)
 class Map(Operator):
     """A formula applied to inputs that broadcast, as in NumPy, to the shape of the outputs.
@@ -28,7 +37,7 @@ class Map(Operator):
     """
 
     formula: Formula
-    slopes: Slopes | None = None
+    meaning: Slopes | ScaledProduct | None = None  # what the formula computes, for those who treat that specially
 
     def shape(self, node: Node) -> Shape:
         return next(

@@ -30,7 +30,7 @@ class Accumulation(Reduction):
 
 
 class Sum(Accumulation):
-    """Of the stored values, in the output's type. Floats are added in order, starting from zero."""
+    """Adds the stored values, in the output's type. Floats are added in order, starting from zero."""
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
         if node.output.dtype.kind == "f":

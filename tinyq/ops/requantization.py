@@ -1,6 +1,5 @@
 """From accumulators back to narrow integers, under each rounding rule."""
 
-import math
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
@@ -8,7 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, Formula, Operand, clamp, literal, round_half_away
+from tinyq.formula.expression import Expr, Formula, clamp, round_half_away
+from tinyq.formula.fixed_point import (
+    doubling_high_multiply,
+    quantize_multiplier,
+    rounding_shift,
+    widened,
+    wrapping_shift_left,
+)
 from tinyq.graph import Array
 
 _ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
@@ -19,45 +25,6 @@ class Rule(Enum):
     FIXED_WIDE = "fixed-wide"  # its one rounding of an int64, with the multiplier cut to 16 bits
     FLOAT32 = "float32"  # the product in that type, with ties away from zero
     FLOAT64 = "float64"
-
-
-def quantize_multiplier(real: float) -> tuple[int, int]:
-    """(m, e) with real = m * 2^(e - 31) and m in [2^30, 2^31); (0, 0) for a multiplier below 2^-32."""
-    fraction, exponent = math.frexp(real)
-    multiplier = math.floor(fraction * 2**31 + 0.5)
-    if multiplier == 2**31:
-        multiplier, exponent = 2**30, exponent + 1
-    return (0, 0) if exponent < -31 else (multiplier, exponent)
-
-
-def _wide(value: Operand) -> Expr:
-    return value.cast(np.int64) if isinstance(value, Expr) else literal(value, np.int64)
-
-
-def doubling_high_multiply(x: Expr, multiplier: Operand) -> Expr:
-    """x * multiplier / 2^31 with ties upward, for int32s that are not both the lowest."""
-    return ((_wide(x) * _wide(multiplier) + (1 << 30)) >> 31).cast(np.int32)
-
-
-def rounding_shift(x: Expr, shift: Operand) -> Expr:
-    """x / 2^shift with ties away from zero, for an int32 and a shift of 0 to 31."""
-    if not isinstance(shift, Expr) and shift == 0:
-        return x
-    mask = ((1 << shift.cast(np.uint32)) - 1).cast(np.int32) if isinstance(shift, Expr) else (1 << int(shift)) - 1
-    return (x >> shift) + ((x & mask) + (x >> 31) > mask >> 1).cast(np.int32)
-
-
-def wrapping_shift_left(x: Expr, shift: Operand) -> Expr:
-    if not isinstance(shift, Expr) and shift == 0:
-        return x
-    return (x.cast(np.uint32) << (shift.cast(np.uint32) if isinstance(shift, Expr) else shift)).cast(np.int32)
-
-
-def scale_fixed(x: Expr, multiplier: int, exponent: int) -> Expr:
-    """An int32 times a constant from `quantize_multiplier`, by Rule.FIXED."""
-    return rounding_shift(
-        doubling_high_multiply(wrapping_shift_left(x, max(exponent, 0)), multiplier), max(-exponent, 0)
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,8 +76,8 @@ class Requantization:
             return round_half_away(self._float_product(accumulator, operands[0]))
         multiplier, right, *left = operands
         if self.rule is Rule.FIXED_WIDE:
-            shift = _wide(right)
-            return ((_wide(accumulator) * _wide(multiplier) + (1 << (shift - 1))) >> shift).cast(np.int32)
+            shift = widened(right)
+            return ((widened(accumulator) * widened(multiplier) + (1 << (shift - 1))) >> shift).cast(np.int32)
         shifted = wrapping_shift_left(accumulator, left[0]) if left else accumulator
         return rounding_shift(doubling_high_multiply(shifted, multiplier), right.cast(np.int32))
 

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from tinyq.graph import Array, RowUse
+from tinyq.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,12 @@ class Axis:
 
     def taps_inside(self) -> list[range]:
         """For each output, the taps that are not padding."""
-        firsts = (output * self.stride - self.pad for output in range(self.output_size))
+        overhangs = (self.pad - output * self.stride for output in range(self.output_size))
         return [
-            range(max(0, -(f // self.dilation)), min(self.kernel, -((f - self.size) // self.dilation))) for f in firsts
+            range(
+                max(0, ceil_div(before, self.dilation)), min(self.kernel, ceil_div(before + self.size, self.dilation))
+            )
+            for before in overhangs
         ]
 
     def tap(self, k: int) -> slice:

@@ -9,12 +9,12 @@ from tinyq.errors import RequestError
 from tinyq.formats.scheme import Scheme
 from tinyq.formula.expression import Expr
 from tinyq.graph import Array, Graph, Node, Tensor, constant
-from tinyq.ops.backward import FilterGradient
 from tinyq.ops.convolution import Depthwise
-from tinyq.ops.descent import Descent, mixed
 from tinyq.ops.fpreq import masked
-from tinyq.ops.loss import CrossEntropy
 from tinyq.ops.movement import Pad, Strided
+from tinyq.ops.training.backward import FilterGradient
+from tinyq.ops.training.descent import Descent, mixed
+from tinyq.ops.training.loss import CrossEntropy
 from tinyq.training.classifier import Classifier, is_trainable
 from tinyq.training.forward import Saved, float_filter, masked_node, quantized_filter
 from tinyq.training.gradients import input_gradient, like, passes_gradient, scaled

@@ -11,12 +11,12 @@ import numpy as np
 
 from tinyq.formula.expression import Expr
 from tinyq.graph import Node, Tensor, constant
-from tinyq.ops.backward import FilterGradient, MaxPoolGradient, Scatter, shortened
 from tinyq.ops.convolution import Depthwise
-from tinyq.ops.elementwise import Map
+from tinyq.ops.elementwise import Map, ScaledProduct
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, c_order_strides
 from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.reduction import Maximum, Sum
+from tinyq.ops.training.backward import FilterGradient, MaxPoolGradient, Scatter, shortened
 from tinyq.ops.window import Axis, Window
 from tinyq.training.classifier import is_trainable
 from tinyq.training.tape import Tape
@@ -26,7 +26,7 @@ def passes_gradient(node: Node) -> bool:
     op = node.op
     if isinstance(op, Map):
         is_broadcast = any(t.is_activation and t.size != node.output.size for t in node.inputs)
-        return op.slopes is not None and len(node.outputs) == 1 and not is_broadcast
+        return _slopes(op, node) is not None and len(node.outputs) == 1 and not is_broadcast
     if isinstance(op, MaxPool | Maximum | AveragePool) and node.output.dtype != np.int8:
         return False
     return is_trainable(node) or type(op) in _RULES
@@ -50,9 +50,18 @@ def like(tape: Tape, tensor: Tensor) -> Tensor:
     return tape.tensor("gradient", tensor.shape, np.float32)
 
 
+def _slopes(op: Map, node: Node) -> tuple[float, ...] | None:
+    """A product is linear too, if one of its factors is a constant number."""
+    if not isinstance(op.meaning, ScaledProduct):
+        return op.meaning.weights if op.meaning else None
+    factors = [t.real(t.data).item() if t.data is not None and t.size == 1 else None for t in reversed(node.inputs)]
+    return tuple(factor or 0.0 for factor in factors) if factors.count(None) == 1 else None
+
+
 def _linear(tape: Tape, op: Map, node: Node, index: int, gradient: Tensor) -> Tensor:
-    assert op.slopes
-    slope = op.slopes.weights[index]
+    slopes = _slopes(op, node)
+    assert slopes
+    slope = slopes[index]
     return gradient if slope == 1 else tape.map(lambda g: g * slope, [gradient], like(tape, gradient))
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tinyq.codegen.unit import c_comment, initializer
 from tinyq.formats.checkpoint import HASH_BYTES, NO_RUN, OVERHEAD_BYTES, Checkpoint
-from tinyq.ops.descent import LARGEST_RATE
+from tinyq.ops.training.descent import LARGEST_RATE
 from tinyq.program import Program
 from tinyq.training.learner import Learner
 from tinyq.training.schedule import DEFAULT_RATE

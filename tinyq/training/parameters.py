@@ -9,7 +9,7 @@ import numpy as np
 from tinyq.errors import RequestError
 from tinyq.graph import Array, Node, Tensor, constant
 from tinyq.ops.convolution import Convolution, Depthwise, Filter
-from tinyq.ops.descent import BiasDescent, WeightDescent
+from tinyq.ops.training.descent import BiasDescent, WeightDescent
 
 # A channel with a smaller scale is dead, and its reciprocal could overflow; it is left as it is.
 _SMALLEST_SCALE = 2.0**-40

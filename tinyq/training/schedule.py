@@ -8,7 +8,7 @@ import numpy as np
 from tinyq.errors import RequestError
 from tinyq.formats.samples import Samples
 from tinyq.graph import Array
-from tinyq.ops.descent import LARGEST_RATE
+from tinyq.ops.training.descent import LARGEST_RATE
 
 DEFAULT_EPOCHS = 10
 DEFAULT_RATE = 0.2

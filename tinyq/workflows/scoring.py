@@ -12,7 +12,7 @@ def predict(graph: Graph, outputs: Array) -> Array:
     tensor, scores = graph.outputs[0], outputs.reshape(len(outputs), -1)
     if tensor.size > 1:
         return scores.argmax(axis=1)
-    values = real_values(scores[:, 0], tensor)
+    values = tensor.real(scores[:, 0])
     if class_count(tensor):
         values = values > (0.5 if _is_probability(graph, tensor) else 0)
     return values.astype(np.int64)
@@ -21,12 +21,6 @@ def predict(graph: Graph, outputs: Array) -> Array:
 def class_count(output: Tensor) -> int | None:
     """One value is a yes or no, or else a class's own number, from ARG_MAX, which has no known limit."""
     return output.size if output.size > 1 else 2 if output.quantization or output.dtype.kind == "f" else None
-
-
-def real_values(array: Array, tensor: Tensor) -> Array:
-    if tensor.quantization is None or tensor.dtype.kind == "f":
-        return array
-    return (array.astype(np.float64) - tensor.quantization.zero_point) * tensor.quantization.scale
 
 
 def _is_probability(graph: Graph, tensor: Tensor) -> bool:

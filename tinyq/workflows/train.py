@@ -27,6 +27,7 @@ from tinyq.training.resuming import Keeper, read_checkpoint
 from tinyq.training.schedule import DEFAULT_EPOCHS, DEFAULT_RATE, Schedule, make_schedule
 from tinyq.training.schemes import Update, exact_scheme
 from tinyq.workflows.convert import size_in_bytes
+from tinyq.workflows.scoring import predict
 from tinyq.workflows.targets import choose_target
 
 FilePath = str | os.PathLike[str]
@@ -204,12 +205,4 @@ def _accuracy(learner: Learner, state: State, labelled: list[Array], schedule: S
         return None
     *inputs, labels = (array[schedule.held_out] for array in labelled)
     graph = model_from_bytes("tuned", learner.tuned_file(state), io="int8").graph
-    scores, output = Reference(graph).run(inputs)[0].reshape(len(labels), -1), graph.outputs[0]
-    if output.size > 1:
-        predictions = scores.argmax(axis=1)
-    elif output.quantization:  # the probability or the logit of class 1
-        real = (scores[:, 0].astype(np.int32) - output.quantization.zero_point) * output.quantization.scale
-        predictions = real > (0.5 if learner.graphs.classifier.logistic else 0)
-    else:  # a class already
-        predictions = scores[:, 0]
-    return float(np.mean(predictions == labels))
+    return float(np.mean(predict(graph, Reference(graph).run(inputs)[0]) == labels))

@@ -10,8 +10,8 @@ import numpy as np
 
 from tinyq.devices.device import Device, DeviceInfo
 from tinyq.devices.opener import open_device
-from tinyq.errors import RequestError, ToolError
-from tinyq.formats.samples import SampleSource, read_samples
+from tinyq.errors import ToolError
+from tinyq.formats.samples import SampleSource
 from tinyq.graph import Array, Layer, Tensor
 from tinyq.model import ModelSource
 from tinyq.payload import Place, Region
@@ -19,6 +19,7 @@ from tinyq.plan.plan import Compute
 from tinyq.program import Program, Routine, Step
 from tinyq.reference import Reference
 from tinyq.workflows.convert import as_program
+from tinyq.workflows.inputs import choose_inputs
 
 DEFAULT_SAMPLES = 4
 
@@ -56,23 +57,6 @@ class Verdict:
         return self.mismatch is None
 
 
-def seeded_inputs(tensors: Sequence[Tensor], samples: int, seed: int) -> list[Array]:
-    """Noise over the whole range of a narrow integer type; for others, noise of varying loudness."""
-    if seed < 0:
-        raise RequestError(f"the seed is {seed}; give 0 or more")
-    random = np.random.default_rng(seed)
-    arrays = []
-    for tensor in tensors:
-        shape = (samples, *tensor.shape)
-        if tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2:
-            limits = np.iinfo(tensor.dtype)
-            arrays.append(random.integers(limits.min, limits.max, shape, tensor.dtype, endpoint=True))
-        else:
-            loudness = np.resize([1, 100, 10, 0.1], samples).reshape(-1, *[1] * len(tensor.shape))
-            arrays.append((random.standard_normal(shape) * loudness).astype(tensor.dtype))
-    return arrays
-
-
 def verify(
     program: Program | ModelSource,
     inputs: SampleSource | None = None,
@@ -91,15 +75,10 @@ def verify(
 
     Without `inputs`, it makes `samples` seeded ones. A program with a training step trains on seeded samples too.
     """
-    if samples is not None and samples < 1:
-        raise RequestError(f"cannot verify {samples} samples; ask for at least 1")
     program = as_program(program, board, conversion)
-    tensors = program.routines["run"].graph.inputs
-    if inputs is None:
-        feeds = {"run": seeded_inputs(tensors, samples or DEFAULT_SAMPLES, seed)}
-    else:
-        given = program.model.read_samples(inputs) if program.model else read_samples(inputs, tensors)
-        feeds = {"run": [array[:samples] for array in given.inputs]}
+    feeds = {
+        "run": choose_inputs(program.model or program.routines["run"].graph, inputs, samples, seed, DEFAULT_SAMPLES)
+    }
     if "train" in program.routines:
         from tinyq.training.program import seeded_training_inputs
 

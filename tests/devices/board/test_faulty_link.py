@@ -8,7 +8,8 @@ import pytest
 from tests.support.boards.hosted import HostedLink, HostedMonitor
 from tests.support.boards.payloads import example_program
 from tinyq.errors import ToolError
-from tinyq.workflows.verify import seeded_inputs, verify_on
+from tinyq.workflows.inputs import seeded_inputs
+from tinyq.workflows.verify import verify_on
 
 SEEDS = 1000
 LONGEST_S = 200  # of the link's own time: a call's time-out, and the retries before it

@@ -8,9 +8,9 @@ from tinyq.backends.backward.loss import cross_entropy_kernels
 from tinyq.backends.backward.routing import max_pool_gradient_kernels, scatter_kernels
 from tinyq.backends.kernel import Kernel
 from tinyq.graph import Node, Operator
-from tinyq.ops.backward import FilterGradient, MaxPoolGradient, Scatter
-from tinyq.ops.descent import BiasDescent, WeightDescent
-from tinyq.ops.loss import CrossEntropy
+from tinyq.ops.training.backward import FilterGradient, MaxPoolGradient, Scatter
+from tinyq.ops.training.descent import BiasDescent, WeightDescent
+from tinyq.ops.training.loss import CrossEntropy
 
 _GENERATORS: dict[type[Operator], Callable[[Node], list[Kernel]]] = {
     FilterGradient: filter_gradient_kernels,

@@ -9,9 +9,17 @@ from tinyq.backends.portable.text import scalar_function
 from tinyq.codegen.unit import SELF, Unit, c_literal, indent
 from tinyq.formula.expression import Formula
 from tinyq.graph import Node
-from tinyq.ops.backward import group_count
 from tinyq.ops.convolution import Depthwise
-from tinyq.ops.descent import CLIPPED_RATE, FIRST_SQUARE, RANDOM_WORD, STEPPED, STEPPED_WEIGHT, Descent, WeightDescent
+from tinyq.ops.training.backward import group_count
+from tinyq.ops.training.descent import (
+    CLIPPED_RATE,
+    FIRST_SQUARE,
+    RANDOM_WORD,
+    STEPPED,
+    STEPPED_WEIGHT,
+    Descent,
+    WeightDescent,
+)
 
 _LARGEST_BLOCK = 8
 _BITS = Formula.of(lambda x: x.reinterpret(np.uint32), x=np.float32)

@@ -7,8 +7,8 @@ from tinyq.backends.backward.geometry import filter_pointer, filter_type, tap_ty
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import SELF, Unit, indent
 from tinyq.graph import Node
-from tinyq.ops.backward import FilterGradient, group_count
 from tinyq.ops.convolution import Depthwise
+from tinyq.ops.training.backward import FilterGradient, group_count
 
 _FLOAT_REGISTERS = 31  # one is left for the compiler
 _MOST_TILE_PIXELS = 9  # each takes an integer register

@@ -1,8 +1,8 @@
 """A filter's shape as C data, so that layers share the code of their backward pass."""
 
 from tinyq.codegen.unit import SELF, Unit, initializer
-from tinyq.ops.backward import group_count
 from tinyq.ops.convolution import Filter
+from tinyq.ops.training.backward import group_count
 from tinyq.ops.window import Axis, Window
 
 _TAP = f"""

@@ -5,7 +5,7 @@ from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.text import scalar_function
 from tinyq.codegen.unit import SELF, Unit
 from tinyq.graph import Node
-from tinyq.ops.loss import LOGIT_GRADIENT, LOSS, SHARE
+from tinyq.ops.training.loss import LOGIT_GRADIENT, LOSS, SHARE
 
 
 def cross_entropy_kernels(node: Node) -> list[Kernel]:

@@ -4,7 +4,7 @@ from tinyq.backends.backward.arithmetic import add
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import SELF, Unit, indent
 from tinyq.graph import Node
-from tinyq.ops.backward import MaxPoolGradient, Scatter
+from tinyq.ops.training.backward import MaxPoolGradient, Scatter
 
 
 def max_pool_gradient_kernels(node: Node) -> list[Kernel]:

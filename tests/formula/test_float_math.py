@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from tinyq.formula import float_math
 from tinyq.formula.expression import Formula
-from tinyq.ops import float_math
 
 
 def floats():

@@ -1,4 +1,4 @@
-"""The fixed-point functions behind TFLite's integer softmax, logistic and tanh, on int32 expressions.
+"""Fixed-point arithmetic on int32 expressions: scaling, and the functions behind softmax, logistic and tanh.
 
 Qm.n has m integer bits and n = 31 - m fractional ones. The steps, and so the roundings, are those of gemmlowp.
 """
@@ -7,10 +7,48 @@ import math
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, clamp, leading_zeros, literal, maximum, minimum, select
-from tinyq.ops.requantization import doubling_high_multiply, rounding_shift
+from tinyq.formula.expression import Expr, Operand, clamp, leading_zeros, literal, maximum, minimum, select
 
 ONE = 2**31 - 1  # as near as Q0.31 comes
+
+
+def quantize_multiplier(real: float) -> tuple[int, int]:
+    """Gives (m, e) with real = m * 2^(e - 31) and m in [2^30, 2^31); (0, 0) for a multiplier below 2^-32."""
+    fraction, exponent = math.frexp(real)
+    multiplier = math.floor(fraction * 2**31 + 0.5)
+    if multiplier == 2**31:
+        multiplier, exponent = 2**30, exponent + 1
+    return (0, 0) if exponent < -31 else (multiplier, exponent)
+
+
+def widened(value: Operand) -> Expr:
+    return value.cast(np.int64) if isinstance(value, Expr) else literal(value, np.int64)
+
+
+def doubling_high_multiply(x: Expr, multiplier: Operand) -> Expr:
+    """x * multiplier / 2^31 with ties upward, for int32s that are not both the lowest."""
+    return ((widened(x) * widened(multiplier) + (1 << 30)) >> 31).cast(np.int32)
+
+
+def rounding_shift(x: Expr, shift: Operand) -> Expr:
+    """x / 2^shift with ties away from zero, for an int32 and a shift of 0 to 31."""
+    if not isinstance(shift, Expr) and shift == 0:
+        return x
+    mask = ((1 << shift.cast(np.uint32)) - 1).cast(np.int32) if isinstance(shift, Expr) else (1 << int(shift)) - 1
+    return (x >> shift) + ((x & mask) + (x >> 31) > mask >> 1).cast(np.int32)
+
+
+def wrapping_shift_left(x: Expr, shift: Operand) -> Expr:
+    if not isinstance(shift, Expr) and shift == 0:
+        return x
+    return (x.cast(np.uint32) << (shift.cast(np.uint32) if isinstance(shift, Expr) else shift)).cast(np.int32)
+
+
+def scale_fixed(x: Expr, multiplier: int, exponent: int) -> Expr:
+    """An int32 times a constant from `quantize_multiplier`, rounded twice as tflite-micro does."""
+    return rounding_shift(
+        doubling_high_multiply(wrapping_shift_left(x, max(exponent, 0)), multiplier), max(-exponent, 0)
+    )
 
 
 def _fixed(value: float, integer_bits: int = 0) -> int:
@@ -18,12 +56,11 @@ def _fixed(value: float, integer_bits: int = 0) -> int:
 
 
 def saturating_shift_left(x: Expr, shift: Expr | int) -> Expr:
-    wide_shift = shift.cast(np.int64) if isinstance(shift, Expr) else shift
-    return clamp(x.cast(np.int64) << wide_shift, -(2**31), ONE).cast(np.int32)
+    return clamp(widened(x) << (widened(shift) if isinstance(shift, Expr) else shift), -(2**31), ONE).cast(np.int32)
 
 
 def _exp_in_last_quarter(x: Expr) -> Expr:
-    """For Q0.31 in [-1/4, 0): four terms of the series around -1/8."""
+    """exp(x) for a Q0.31 in [-1/4, 0): four terms of the series around -1/8."""
     x = x + _fixed(1 / 8)
     square = doubling_high_multiply(x, x)
     cube = doubling_high_multiply(square, x)
@@ -34,7 +71,7 @@ def _exp_in_last_quarter(x: Expr) -> Expr:
 
 
 def exp_of_negative(x: Expr, integer_bits: int) -> Expr:
-    """As Q0.31, for an x of up to 5 integer bits that is not positive."""
+    """exp(x) as Q0.31, for an x of up to 5 integer bits that is not positive."""
     fraction_bits = 31 - integer_bits
     quarter = 1 << fraction_bits - 2
     last_quarter = (x & quarter - 1) - quarter
@@ -47,7 +84,7 @@ def exp_of_negative(x: Expr, integer_bits: int) -> Expr:
 
 
 def two_over_one_plus(x: Expr) -> Expr:
-    """As Q2.29, for Q0.31 in [0, 1): three steps of Newton's method."""
+    """2 / (1 + x) as Q2.29, for Q0.31 in [0, 1): three steps of Newton's method."""
     half_denominator = (x >> 1) + (1 << 30)
     estimate = doubling_high_multiply(half_denominator, _fixed(-32 / 17, 2)) + _fixed(48 / 17, 2)
     for _ in range(3):
@@ -57,7 +94,7 @@ def two_over_one_plus(x: Expr) -> Expr:
 
 
 def one_over_one_plus(x: Expr) -> Expr:
-    """As Q0.31, for Q0.31 in [0, 1)."""
+    """1 / (1 + x) as Q0.31, for Q0.31 in [0, 1)."""
     half = two_over_one_plus(x)
     return select(half >= 1 << 30, literal(ONE, np.int32), (half.cast(np.uint32) << 1).cast(np.int32))
 
@@ -80,7 +117,7 @@ def inverse_square_root(x: Expr) -> tuple[Expr, Expr]:
 
 
 def log_of_sum(x: Expr) -> Expr:
-    """As Q5.26, of a Q12.19 of at least 1: a power of sqrt(2) is split off, and a rational function does the rest."""
+    """log(x) as Q5.26, for a Q12.19 of at least 1: a power of sqrt(2), and a rational function of the rest."""
     root_half, fourth_root = _fixed(math.sqrt(0.5)), 2**0.25
     quarter = _fixed(1 / 4, 6)
     headroom_a = leading_zeros(x) - 1 & 31

@@ -3,26 +3,26 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinyq.formula.expression import Expr, lookup
-from tinyq.graph import Array
 
 _STEPS = 512
 
 
-def interpolation_table(function: Callable[[Array], Array], span: float, zero_point: int, real: type) -> Array:
-    """For inputs that cover `span`, and results as Q0.15. Each entry takes up half of the error midway to the next.
+def interpolation_table(function: Callable[[NDArray], NDArray], span: float, zero_point: int, real: type) -> NDArray:
+    """A table of Q0.15 results for inputs that cover `span`. Each entry takes half of the error midway to the next.
 
     A few entries depend on the float type, `real`, and on the order of the steps, which is TFLite's.
     """
 
-    def ends(span: float, zero_point: int) -> Array:
+    def ends(span: float, zero_point: int) -> NDArray:
         return real(span) / real(65535) * np.array([-32768 - zero_point, 32767 - zero_point], real)
 
-    def scaled(points: Array) -> Array:
+    def scaled(points: NDArray) -> NDArray:
         return function(points.astype(np.float64)).astype(real) * (real(65536) / np.diff(ends(2, 0)))
 
-    def rounded(values: Array) -> Array:
+    def rounded(values: NDArray) -> NDArray:
         return np.trunc(values.astype(np.float64) + np.copysign(0.5, values)).astype(real)
 
     bounds = ends(span, zero_point)
@@ -33,8 +33,8 @@ def interpolation_table(function: Callable[[Array], Array], span: float, zero_po
     return np.append(samples - rounded(errors / 2), rounded(scaled(bounds[1:]))).clip(-32768, 32767).astype(np.int16)
 
 
-def interpolate(table: Array, x: Expr) -> Expr:
-    """Of an int32 in the range of an int16."""
+def interpolate(table: NDArray, x: Expr) -> Expr:
+    """The table's function of an int32 in the range of an int16."""
     index = (x >> 7) + _STEPS // 2
     low, high = (lookup(table, entry).cast(np.int32) for entry in (index, index + 1))
     return low + ((high - low) * (x & 127) + 64 >> 7)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinyq.formula.expression import Expr, literal, lookup, minimum, select
-from tinyq.ops.fixed_point import ONE, exp_of_negative, one_over_one_plus, saturating_shift_left, two_over_one_plus
+from tinyq.formula.fixed_point import ONE, exp_of_negative, one_over_one_plus, saturating_shift_left, two_over_one_plus
 
 # TFLite's table is logistic(i / 24) as Q0.16, rounded to nearest except at these entries, which are one more.
 _RAISED = (
@@ -32,26 +32,26 @@ def _interpolate(x: Expr, bits: int, beyond: int) -> Expr:
 
 
 def logistic_int16(x: Expr, multiplier: int, left_shift: int) -> Expr:
-    """As Q0.15, of an int16 times multiplier / 2^left_shift / (3 * 4096). A multiplier of 0: 2^left_shift / 4096."""
+    """Gives Q0.15. The int16's scale is multiplier / 2^left_shift / (3 * 4096), or for 0, 2^left_shift / 4096."""
     scaled = _on_table_scale(x, multiplier, left_shift)
     value = _interpolate(scaled, 9, 0x7FFF << 10)
     return select(scaled < 0, (1 << 25) + 511 - value, value + 512) >> 10
 
 
 def tanh_int16(x: Expr, multiplier: int, left_shift: int) -> Expr:
-    """With the arguments of `logistic_int16`, as 2 * logistic(2x) - 1."""
+    """Takes the arguments of `logistic_int16`, and gives 2 * logistic(2x) - 1."""
     scaled = _on_table_scale(x, multiplier, left_shift)
     value = _interpolate(scaled, 8, 0xFFFF << 8) - (1 << 23)
     return select(scaled < 0, 127 - value, value + 128) >> 8
 
 
 def logistic_q4(x: Expr) -> Expr:
-    """As Q0.31, of a Q4.27 above the lowest."""
+    """Gives Q0.31 for a Q4.27 above the lowest."""
     upper = one_over_one_plus(exp_of_negative(0 - _magnitude(x), 4))
     return select(x.equals(0), literal(1 << 30, np.int32), select(x < 0, ONE - upper, upper))
 
 
 def tanh_q4(x: Expr) -> Expr:
-    """As Q0.31, of a Q4.27 above the lowest. Read as Q5.26, the same bits are 2x."""
+    """Gives Q0.31 for a Q4.27 above the lowest. Read as Q5.26, the same bits are 2x."""
     upper = saturating_shift_left(two_over_one_plus(exp_of_negative(0 - _magnitude(x), 5)) - (1 << 29), 2)
     return select(x.equals(0), 0, select(x < 0, 0 - upper, upper))

@@ -6,7 +6,7 @@ Qm.n has m integer bits and n = 15 - m fractional ones. The results are Q0.15.
 import math
 
 from tinyq.formula.expression import Expr, Operand, minimum, select
-from tinyq.ops.requantization import rounding_shift
+from tinyq.formula.fixed_point import rounding_shift
 
 _ONE = 2**15 - 1  # as near as Q0.15 comes
 
@@ -36,7 +36,7 @@ def _exp_of_negative(x: Expr, integer_bits: int) -> Expr:
 
 
 def _two_over_one_plus(x: Expr) -> Expr:
-    """As Q2.13."""
+    """2 / (1 + x) as Q2.13."""
     half_denominator = (x >> 1) + (1 << 14)
     estimate = _times(half_denominator, _fixed(-32 / 17, 2)) + _fixed(48 / 17, 2)
     for _ in range(3):
@@ -45,7 +45,7 @@ def _two_over_one_plus(x: Expr) -> Expr:
 
 
 def logistic(x: Expr) -> Expr:
-    """Of a Q3.12."""
+    """The argument is Q3.12."""
     upper = minimum(_two_over_one_plus(_exp_of_negative(minimum(x, 0 - x), 3)) << 1, _ONE)
     return select(x.equals(0), _fixed(1 / 2), select(x < 0, _ONE - upper, upper))
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tinyq.formula.expression import Expr, Formula, clamp, maximum, minimum, select
 from tinyq.graph import Array, Node, Operator
-from tinyq.ops.backward import group_count, ordered_products, ordered_sum
 from tinyq.ops.convolution import Depthwise, Filter
+from tinyq.ops.training.backward import group_count, ordered_products, ordered_sum
 
 LARGEST_RATE = 1024.0
 # A sum of squares that starts here absorbs subnormal terms, so a processor that flushes them to zero agrees.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinyq.formula.expression import Expr, Formula, maximum, select
+from tinyq.formula.float_math import polynomial
 from tinyq.graph import Array, Node, Operator
-from tinyq.ops.backward import ordered_sum
-from tinyq.ops.float_math import polynomial
+from tinyq.ops.training.backward import ordered_sum
 
 _LOWEST_EXPONENT = -30.0
 _LN2_HIGH = 355 / 512  # short enough for its multiples to be exact
