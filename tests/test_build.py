@@ -12,7 +12,7 @@ from tinyq.build import cache
 from tinyq.build.elf import read_image
 from tinyq.build.toolchain import find_toolchain, installed_toolchains
 from tinyq.errors import RequestError, ToolError
-from tinyq.options import TARGETS
+from tinyq.targets import TARGET_NAMES
 
 SCRIPT = """
 MEMORY { FLASH : ORIGIN = 0x1000, LENGTH = 4K  RAM : ORIGIN = 0x20000000, LENGTH = 1K }
@@ -31,7 +31,7 @@ def own_cache(tmp_path, monkeypatch):
     return tmp_path / "a cache é"
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", TARGET_NAMES)
 def test_gcc_is_preferred_and_zig_needs_nothing_on_the_path(target, tmp_path, monkeypatch):
     need_toolchain(target, "gcc")
     assert [toolchain.kind for toolchain in installed_toolchains(target)] == ["gcc", "zig"]

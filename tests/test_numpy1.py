@@ -8,9 +8,10 @@ from tests.support.cases import CASES
 from tests.support.needs import need_shared, shared_models
 from tests.support.targets import check_graph
 from tinyq.importer.lower import import_model
-from tinyq.options import ROUNDINGS, TARGETS
+from tinyq.options import ROUNDINGS
 from tinyq.passes.pipeline import optimize_graph
 from tinyq.reference import Reference
+from tinyq.targets import TARGET_NAMES
 
 pytestmark = pytest.mark.numpy1
 
@@ -35,4 +36,4 @@ def test_the_passes_change_no_output(name):
 @pytest.mark.parametrize(("turn", "name"), list(enumerate(list(CASES)[::9])))
 def test_generated_code_is_exact(turn, name):
     graph = import_model(CASES[name].model(), ROUNDINGS[turn % len(ROUNDINGS)]).graph
-    check_graph(graph, TARGETS[turn % len(TARGETS)], CASES[name].inputs())
+    check_graph(graph, TARGET_NAMES[turn % len(TARGET_NAMES)], CASES[name].inputs())

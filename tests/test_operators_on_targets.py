@@ -9,8 +9,9 @@ from tests.support.needs import need_tool
 from tests.support.targets import WARNINGS
 from tinyq.devices.opener import open_device
 from tinyq.importer.lower import import_model
-from tinyq.options import ROUNDINGS, TARGETS
+from tinyq.options import ROUNDINGS
 from tinyq.program import build_program
+from tinyq.targets import TARGET_NAMES
 from tinyq.workflows.verify import verify_on
 
 GCC = {"cortex": "arm-none-eabi-gcc", "d45": "riscv64-unknown-elf-gcc", "rv32imac": "riscv64-unknown-elf-gcc"}
@@ -39,7 +40,7 @@ def check_cases(names, target, cflags, rounding="tflm", optimize="speed", toolch
     assert {name: str(verdict.mismatch) for name, verdict in verdicts.items() if not verdict.exact} == {}
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", TARGET_NAMES)
 @pytest.mark.parametrize("names", batches(list(CASES)))
 def test_gcc(names, target):
     need_tool(GCC.get(target.split("-")[0], "gcc"))
@@ -56,4 +57,4 @@ def test_clang(names, target):
 @pytest.mark.parametrize("rounding", ROUNDINGS[1:])
 @pytest.mark.parametrize("names", batches([name for name in CASES if name.startswith(ROUNDED)]))
 def test_other_roundings(names, rounding):
-    check_cases(names, pick(TARGETS, names, rounding), ["-Ofast"], rounding)
+    check_cases(names, pick(TARGET_NAMES, names, rounding), ["-Ofast"], rounding)

@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from tinyq.errors import RequestError
 
-TARGETS = ("cortex-m4", "cortex-m7", "d45", "rv32imac", "portable")
 OPTIMIZATIONS = ("speed", "ram", "flash")
 BOUNDARIES = ("model", "int8")
 ROUNDINGS = ("tflm", "tflite-runtime", "litert", "fpreq")

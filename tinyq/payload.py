@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 
+from tinyq.targets import Target
+
 ALIGNMENT = 16
 
 
@@ -28,7 +30,7 @@ class Payload:
     void tinyq_step(uint32_t index, void *arena, void *state);  one of `step_count` pieces of work
     """
 
-    target: str
+    target: Target
     files: Mapping[str, str]
     arena_bytes: int
     state_bytes: int

@@ -17,12 +17,14 @@ from tinyq.emit.projects import write_project
 from tinyq.emit.source import Source
 from tinyq.errors import RequestError
 from tinyq.graph import Array, Graph, Node, Tensor
+from tinyq.integers import round_up
 from tinyq.model import Model
-from tinyq.options import FORMATS, OPTIMIZATIONS, TARGETS, require_choice
+from tinyq.options import FORMATS, OPTIMIZATIONS, require_choice
 from tinyq.passes.pipeline import optimize_graph
 from tinyq.payload import Payload, Place, Region
-from tinyq.plan.plan import Action, Compute, Plan, round_up
+from tinyq.plan.plan import Action, Compute, Plan
 from tinyq.plan.planner import Planner
+from tinyq.targets import Target, find_target
 
 
 class DoesNotFit(RequestError):
@@ -89,11 +91,15 @@ class Program:
     """What `tinyq.convert` returns. `name`, `target`, `write` and the sizes are public; the rest may change."""
 
     name: str
-    target: str
+    core: Target
     routines: Mapping[str, Routine] = field(repr=False)
     state_places: Mapping[Tensor, Place] = field(repr=False)
     model: Model | None = field(default=None, repr=False)
     extension: Extension | None = field(default=None, repr=False)
+
+    @property
+    def target(self) -> str:
+        return self.core.name
 
     @property
     def arena_bytes(self) -> int:
@@ -121,7 +127,7 @@ class Program:
         header, source = f"{self.name}.h", f"{self.name}.c"
         files = {header: self.files[header], "entry.c": self.files[source] + self._source.entry_points()}
         steps = sum(len(routine.step_range) for routine in self.routines.values())
-        return Payload(self.target, files, self.arena_bytes, self.state_bytes, steps)
+        return Payload(self.core, files, self.arena_bytes, self.state_bytes, steps)
 
     def write(self, folder: str | os.PathLike[str], format: str = "c") -> list[Path]:
         """Writes all of the files or none, and returns their paths."""
@@ -131,7 +137,7 @@ class Program:
     @cached_property
     def _interface(self) -> Interface:
         plans = {name: routine.plan for name, routine in self.routines.items()}
-        return Interface(self.name, self.target, plans, self.state_places)
+        return Interface(self.name, self.core, plans, self.state_places)
 
     @cached_property
     def _source(self) -> Source:
@@ -141,7 +147,7 @@ class Program:
 def build_program(
     name: str,
     graphs: Mapping[str, Graph],
-    target: str,
+    target: Target | str,
     optimize: str = "speed",
     ram_budget: int | None = None,
     *,
@@ -154,15 +160,15 @@ def build_program(
     Both sizes count the arena and the state. A budget is there to be spent on speed; a limit only caps the usual plan.
     """
     require_c_name(name)
-    require_choice("target", target, TARGETS)
+    core = find_target(target)
     require_choice("optimization", optimize, OPTIMIZATIONS)
-    optimized = {key: optimize_graph(graph) for key, graph in graphs.items()}
+    optimized = {key: optimize_graph(graph, core.lanes) for key, graph in graphs.items()}
     state_places, state_bytes = {}, 0
     for tensor in dict.fromkeys(t for graph in (*graphs.values(), *optimized.values()) for t in graph.state):
         state_places[tensor] = Place(Region.STATE, round_up(state_bytes, tensor.dtype.itemsize), tensor.nbytes)
         state_bytes = round_up(state_places[tensor].offset + tensor.nbytes)
 
-    planners = {key: Planner(graph, target, optimize) for key, graph in optimized.items()}
+    planners = {key: Planner(graph, core, optimize) for key, graph in optimized.items()}
     smallest = max(planner.smallest_arena_bytes for planner in planners.values()) + state_bytes
     cap = min((size for size in (ram_budget, ram_limit) if size is not None), default=None)
     if cap is not None and cap < smallest:
@@ -175,4 +181,4 @@ def build_program(
     for key, planner in planners.items():
         routines[key] = Routine(graphs[key], planner.plan(limit), first_step)
         first_step = routines[key].step_range.stop
-    return Program(name, target, routines, state_places, model, extension)
+    return Program(name, core, routines, state_places, model, extension)

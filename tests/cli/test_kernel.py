@@ -6,7 +6,7 @@ import pytest
 from tests.support.needs import need_tool
 from tinyq.cli.kernel import kernel as command
 from tinyq.cli.main import dispatch
-from tinyq.kernels import catalog
+from tinyq.standalone import catalog
 
 
 def kernel(capsys, *arguments):

@@ -7,8 +7,8 @@ from tinyq.devices import host
 from tinyq.devices.device import DeviceFault
 from tinyq.devices.emulator import machine
 from tinyq.errors import RequestError
-from tinyq.options import TARGETS
 from tinyq.payload import Place, Region
+from tinyq.targets import TARGET_NAMES
 
 MISDEEDS = """volatile uint8_t *bytes = arena, *kept = state, *nowhere = (uint8_t *)(uintptr_t)(index * 4);
     if (index == 0) bytes[63] = (uint8_t)(bytes[0] + kept[0]);
@@ -20,7 +20,7 @@ MISDEEDS = """volatile uint8_t *bytes = arena, *kept = state, *nowhere = (uint8_
     while (index == 6) bytes[0] = 0;
     if (index == 7) bytes[0] = bytes[64];
     if (index == 8) bytes[0] = (uint8_t)((INT32_MAX - 7 + (int32_t)index) / (bytes[1] | 1));"""
-every_target = pytest.mark.parametrize("target", TARGETS)
+every_target = pytest.mark.parametrize("target", TARGET_NAMES)
 
 
 @every_target

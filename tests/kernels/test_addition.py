@@ -5,7 +5,7 @@ import tinyq
 from tests.support.kernels import LEVELS, prove
 from tests.support.payloads import BUILDS
 from tinyq.kernels import add_fpreq, add_fpreq_bitmask, add_fpreq_mask
-from tinyq.kernels.catalog import generate
+from tinyq.standalone.catalog import generate
 
 NAMES = ("add_fpreq", "add_fpreq_mask", "add_fpreq_bitmask")
 A, B = np.mgrid[-128:128, -128:128].astype(np.int8)

@@ -13,9 +13,9 @@ from tests.support.kernels import LEVELS, prove
 from tests.support.payloads import BUILDS
 from tinyq import kernels
 from tinyq.build.toolchain import find_toolchain
-from tinyq.kernels.catalog import generate
-from tinyq.kernels.checks import DTYPES
-from tinyq.kernels.stimuli import SPECIAL_FLOATS, noise
+from tinyq.standalone.catalog import generate
+from tinyq.standalone.checks import DTYPES
+from tinyq.standalone.stimuli import SPECIAL_FLOATS, noise
 
 PLAIN = {
     "add": lambda x, c: x + c,

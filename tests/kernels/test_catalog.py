@@ -9,7 +9,7 @@ from tests.support.kernels import prove
 from tests.support.needs import need_tool
 from tests.support.payloads import WARNINGS
 from tinyq import kernels
-from tinyq.kernels.catalog import KERNELS, generate
+from tinyq.standalone.catalog import KERNELS, generate
 from tinyq.workflows.kernel import verify_kernel
 
 

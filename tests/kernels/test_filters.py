@@ -5,8 +5,8 @@ import tinyq
 from tests.support.kernels import prove
 from tests.support.payloads import every_build
 from tinyq import kernels
-from tinyq.kernels.catalog import generate
-from tinyq.options import TARGETS
+from tinyq.standalone.catalog import generate
+from tinyq.targets import TARGET_NAMES
 
 ENDINGS = ("", "_mask", "_bitmask")
 LIMITS = {"input_zero": -5, "output_zero": -20, "lower": -20, "upper": 100}
@@ -62,7 +62,7 @@ def test_weights_as_arguments(target, toolchain):
     prove("dense_fpreq", *build, shape=(3, 7), filters=5, **LIMITS)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", TARGET_NAMES)
 @pytest.mark.parametrize(
     ("name", "shape", "weights", "filters"),
     [
@@ -125,7 +125,7 @@ def test_masks_select_and_leave_positive_zero():
 
 
 @pytest.mark.parametrize(
-    ("target", "dtype"), list(zip(TARGETS, ["float32", "int8", "float32", "int16", "int32"], strict=True))
+    ("target", "dtype"), list(zip(TARGET_NAMES, ["float32", "int8", "float32", "int16", "int32"], strict=True))
 )
 @pytest.mark.parametrize("name", ["apply_mask", "apply_bitmask"])
 def test_masks_in_c(name, target, dtype):

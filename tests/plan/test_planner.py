@@ -5,11 +5,11 @@ import tinyq
 from tests.support.interpreters import assert_matches_interpreter
 from tests.support.networks import Network, mobile_network, random_network
 from tests.support.targets import check_program
-from tinyq.options import TARGETS
 from tinyq.passes.pipeline import optimize_graph
 from tinyq.plan.plan import Compute
 from tinyq.plan.planner import Planner
 from tinyq.program import DoesNotFit
+from tinyq.targets import CORTEX_M4, TARGET_NAMES
 from tinyq.workflows.inputs import seeded_inputs
 
 
@@ -26,7 +26,7 @@ def budgets(model, target, count):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_graphs_stay_exact_at_every_budget(seed):
-    model, target = random_network(seed), TARGETS[seed % len(TARGETS)]
+    model, target = random_network(seed), TARGET_NAMES[seed % len(TARGET_NAMES)]
     assert_matches_interpreter(model.data, seeded_inputs(model.graph.inputs, 1, seed))
     for budget in budgets(model, target, 3):
         program = tinyq.convert(model, target, ram_budget=budget)
@@ -36,7 +36,7 @@ def test_random_graphs_stay_exact_at_every_budget(seed):
 
 @pytest.mark.parametrize("seed", range(100, 160))
 def test_the_checker_accepts_the_plan_for_any_budget(seed):
-    planner = Planner(optimize_graph(random_network(seed).graph), "cortex-m4", "speed")
+    planner = Planner(optimize_graph(random_network(seed).graph), CORTEX_M4, "speed")
     for slack in (0, 4, 100, 400, 1000, 4000):
         limit = planner.smallest_arena_bytes + slack
         assert planner.plan(limit).arena_bytes <= limit

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.backends import armv7em, riscv
+from tinyq.backends import tuned_kernels
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.graph import Layer, Node, Tensor, constant
@@ -15,6 +15,7 @@ from tinyq.ops.reduction import Sum
 from tinyq.ops.requantization import Requantization
 from tinyq.ops.window import Axis, Window
 from tinyq.payload import Payload, Place, Region
+from tinyq.targets import find_target
 
 INT8, INT16, INT32 = map(np.dtype, ("int8", "int16", "int32"))
 GUARD_BYTES = 8
@@ -177,11 +178,11 @@ class Trial:
 
 class Bench:
     def __init__(self, target, rng):
-        self.target, self.rng, self.trials = target, rng, []
+        self.target, self.rng, self.trials = find_target(target), rng, []
         self._unit, self._steps, self._arena_bytes = Unit("test"), [], 16
 
     def offers(self, node):
-        return (armv7em if self.target.startswith("cortex") else riscv).kernels(node, self.target)
+        return tuned_kernels(node, self.target)
 
     def add_every_offer(self, node, inputs=None):
         for kernel in self.offers(node):

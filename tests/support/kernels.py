@@ -1,7 +1,7 @@
 """Proves stand-alone kernels."""
 
 from tests.support.payloads import WARNINGS, need_toolchain
-from tinyq.kernels.catalog import generate
+from tinyq.standalone.catalog import generate
 from tinyq.workflows.kernel import verify_kernel
 
 LEVELS = ("-O0", "-Os", "-O2", "-Ofast")

@@ -3,19 +3,18 @@
 import pytest
 
 from tests.support.needs import need_tool
-from tinyq.build.cores import CORES
 from tinyq.devices.opener import open_device
-from tinyq.options import TARGETS
 from tinyq.payload import Payload, Place, Region
+from tinyq.targets import TARGET_NAMES, find_target
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
-BUILDS = [(target, toolchain) for target in TARGETS for toolchain in ("gcc", "zig")]
+BUILDS = [(target, toolchain) for target in TARGET_NAMES for toolchain in ("gcc", "zig")]
 every_build = pytest.mark.parametrize(("target", "toolchain"), BUILDS)
 
 
 def need_toolchain(target, toolchain):
     if toolchain == "gcc":
-        need_tool(CORES[target].gcc_commands[0].split()[0])
+        need_tool(find_target(target).architecture.gcc_commands[0].split()[0])
 
 
 def device_running(body, target, *, definitions="", arena_bytes=64, toolchain="auto", **options):
@@ -31,7 +30,9 @@ void tinyq_step(uint32_t index, void *arena, void *state) {{
 void tinyq_run(void *arena, void *state) {{ tinyq_step(0, arena, state); }}
 void tinyq_reset(void *state) {{ *(uint8_t *)state = 7; }}
 """
-    return open_device(Payload(target, {"entry.c": source}, arena_bytes, 5, 16), toolchain=toolchain, **options)
+    return open_device(
+        Payload(find_target(target), {"entry.c": source}, arena_bytes, 5, 16), toolchain=toolchain, **options
+    )
 
 
 def arena(offset, size):

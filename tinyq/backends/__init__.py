@@ -1,13 +1,19 @@
 """How operators are computed on each target."""
 
-from tinyq.backends import armv7em, backward, portable, riscv
+from tinyq.backends import portable, riscv
+from tinyq.backends.arm import dsp
 from tinyq.backends.kernel import Kernel
 from tinyq.graph import Node
+from tinyq.targets import BackEnd, Target
 
-_TUNED = {"cortex-m4": armv7em, "cortex-m7": armv7em, "d45": riscv, "rv32imac": riscv}
+_GENERATORS = {BackEnd.ARM_DSP: dsp.GENERATORS, BackEnd.RISCV: riscv.GENERATORS}
 
 
-def candidates(node: Node, target: str) -> list[Kernel]:
+def tuned_kernels(node: Node, target: Target) -> list[Kernel]:
+    generators = (generate for back_end in target.back_ends for generate in _GENERATORS[back_end])
+    return [kernel for generate in generators for kernel in generate(node, target)]
+
+
+def candidates(node: Node, target: Target) -> list[Kernel]:
     """Tuned kernels first. Every node has at least one, in plain C."""
-    tuned = _TUNED[target].kernels(node, target) if target in _TUNED else []
-    return [*tuned, *backward.kernels(node, target), *portable.kernels(node, target)]
+    return [*tuned_kernels(node, target), *portable.kernels(node, target)]

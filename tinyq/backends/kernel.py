@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
+from tinyq.targets import Target
 
 
 @dataclass(frozen=True)
@@ -47,5 +48,5 @@ class Kernel:
     in_place: bool = False
 
 
-Generator = Callable[[Node], Iterable[Kernel]]
+Generator = Callable[[Node, Target], Iterable[Kernel]]
 """Yields nothing for a node that it does not handle."""

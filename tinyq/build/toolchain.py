@@ -14,9 +14,9 @@ from importlib.resources import files as package_files
 from pathlib import Path
 
 from tinyq.build.cache import cache_folder, cached_file
-from tinyq.build.cores import CORES
 from tinyq.errors import ToolError
-from tinyq.options import TARGETS, TOOLCHAINS, require_choice
+from tinyq.options import TOOLCHAINS, require_choice
+from tinyq.targets import Target, find_target
 
 _COMMON_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections")
 # Unlike GCC, zig keeps a frame pointer, adds debug information, and at -O0 turns on run-time checks.
@@ -40,7 +40,7 @@ class CompilerError(ToolError):
 class Toolchain:
     """A compiler with the flags of one core. What it builds stays in the cache, and must not be changed."""
 
-    target: str
+    target: Target
     kind: str  # "gcc" or "zig"
     description: str
     command: tuple[str, ...]
@@ -126,7 +126,7 @@ class Toolchain:
             raise CompilerError(f"{self.description} could not {action} for {self.target}:\n{report}")
 
         # Code for this computer uses its whole instruction set, and computers may share a home folder.
-        computer = platform.uname()[:2] if self.target == "portable" else None
+        computer = platform.uname()[:2] if self.target.is_host else None
         return cached_file((self, computer, sorted(files.items()), attempts), Path(output).suffix, make)
 
 
@@ -149,24 +149,23 @@ def _run(
 
 
 @cache
-def _usable_gcc(target: str, command: tuple[str, ...], flags: str) -> Toolchain | None:
+def _usable_gcc(target: Target, command: tuple[str, ...], flags: str) -> Toolchain | None:
     try:
         description = _run([command[0], "--version"]).stdout.partition("\n")[0].strip()
         toolchain = Toolchain(target, "gcc", description, command, (*_COMMON_FLAGS, *flags.split()))
-        script = None if target == "portable" else "SECTIONS { .text : { *(.text*) } }"
+        script = None if target.is_host else "SECTIONS { .text : { *(.text*) } }"
         toolchain.build({"probe.c": _PROBE}, ["probe.c"], linker_script=script, entry=script and "main")
     except CompilerError:
         return None
     return toolchain
 
 
-def _toolchains(target: str, choice: str, fpu: str | None) -> Iterator[Toolchain]:
-    core = CORES[target]
-    fpu = fpu or core.default_fpu
-    require_choice(f"FPU for {target}", fpu, core.flags_by_fpu)
-    flags = core.flags_by_fpu[fpu]
+def _toolchains(target: Target, choice: str, fpu: str | None) -> Iterator[Toolchain]:
+    fpu = fpu or next(iter(target.flags_by_fpu))
+    require_choice(f"FPU for {target}", fpu, target.flags_by_fpu)
+    flags = target.flags_by_fpu[fpu]
     if choice != "zig":
-        for name, *options in map(str.split, core.gcc_commands):
+        for name, *options in map(str.split, target.architecture.gcc_commands):
             path = shutil.which(name)
             if path and (gcc := _usable_gcc(target, (str(Path(path).absolute()), *options), flags.gcc)):
                 yield gcc
@@ -177,20 +176,21 @@ def _toolchains(target: str, choice: str, fpu: str | None) -> Iterator[Toolchain
         yield Toolchain(target, "zig", description, command, (*_COMMON_FLAGS, *_ZIG_FLAGS, *flags.zig.split()))
 
 
-def find_toolchain(target: str, choice: str = "auto", *, fpu: str | None = None) -> Toolchain:
+def find_toolchain(target: Target | str, choice: str = "auto", *, fpu: str | None = None) -> Toolchain:
     """GCC where it is installed and can link for the core, else the bundled clang.
 
     `fpu` is "none", "single" or "double"; by default, what chips with that core usually have.
     """
-    require_choice("target", target, TARGETS)
+    target = find_target(target)
     require_choice("toolchain", choice, TOOLCHAINS)
     for toolchain in _toolchains(target, choice, fpu):
         return toolchain
+    remedy = target.architecture.gcc_remedy
     if choice == "gcc":
-        raise ToolError(f"found no GCC that can link for {target}; {CORES[target].gcc_remedy}, or use --toolchain zig")
-    raise ToolError(f"found no compiler for {target}; run `pip install ziglang`, or {CORES[target].gcc_remedy}")
+        raise ToolError(f"found no GCC that can link for {target}; {remedy}, or use --toolchain zig")
+    raise ToolError(f"found no compiler for {target}; run `pip install ziglang`, or {remedy}")
 
 
-def installed_toolchains(target: str) -> list[Toolchain]:
+def installed_toolchains(target: Target | str) -> list[Toolchain]:
     """Every usable compiler for the target, the default first."""
-    return list(_toolchains(target, "auto", None))
+    return list(_toolchains(find_target(target), "auto", None))

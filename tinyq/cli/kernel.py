@@ -76,7 +76,7 @@ def kernel(
       tinyq kernel add_fpreq -o build/add --scales 0.039,-128,0.104,4,0.051,-128
     """
     from tinyq.formats.atomic import write_folder
-    from tinyq.kernels.catalog import flag, generate
+    from tinyq.standalone.catalog import flag, generate
     from tinyq.workflows.kernel import verify_kernel
     from tinyq.workflows.targets import choose_target
 
@@ -89,29 +89,29 @@ def kernel(
     device = options.given({key: settings.pop(key) for key in _DEVICE_OPTIONS})
     if device and not verify:
         raise RequestError(f"{flag(next(iter(device)))} only matters to a run; add --verify, or leave it out")
-    target, _ = choose_target(target, board)
-    generated = generate(kernel_name, target, **options.given(settings))
+    core, _ = choose_target(target, board)
+    generated = generate(kernel_name, core, **options.given(settings))
     verdict = None
     if verify:
         with progress_bar("Verifying") as progress:
-            verdict = verify_kernel(generated, target, board=board, progress=progress, **device)
+            verdict = verify_kernel(generated, core, board=board, progress=progress, **device)
     failed = verdict is not None and not verdict.exact
-    files = {} if output is None or failed else generated.files(target)
+    files = {} if output is None or failed else generated.files(core)
     if output is not None and files:
         write_folder(output, files)
     if as_json:
-        summary = {"name": generated.name, "target": target, "method": generated.method}
+        summary = {"name": generated.name, "target": core.name, "method": generated.method}
         proof = {"exact": verdict.exact, **vars(verdict)} if verdict else {}
         print_json({**summary, "folder": output, "files": list(files), **proof})
     else:
-        facts = [("Kernel", f"{generated.name} for {target}: {generated.method}")]
+        facts = [("Kernel", f"{generated.name} for {core}: {generated.method}")]
         facts += [("Wrote", f"{' and '.join(files)} into {output}")] if files else []
         print_facts(facts + (_verdict_facts(verdict) if verdict else []))
     return int(failed)
 
 
 def _list(as_json: bool) -> int:
-    from tinyq.kernels.catalog import KERNELS, flag
+    from tinyq.standalone.catalog import KERNELS, flag
 
     rows = [(name, entry.summary, [*map(flag, entry.settings)]) for name, entry in KERNELS.items()]
     if as_json:

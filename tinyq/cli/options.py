@@ -13,6 +13,7 @@ from tinyq import options
 from tinyq.cli.output import warn
 from tinyq.errors import RequestError
 from tinyq.formats.atomic import require_writable
+from tinyq.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
     from tinyq.formats.samples import Samples
@@ -72,7 +73,7 @@ rounding = choice("--rounding", options.ROUNDINGS, "Whose arithmetic to match.")
 io = choice("--io", options.BOUNDARIES, "int8 drops the conversions at a float or uint8 boundary.")
 loading = together(rounding, io)
 
-target = choice("--target", options.TARGETS, "The core to write C for.")
+target = choice("--target", TARGET_NAMES, "The core to write C for.")
 board = click.option("--board", metavar="NAME|DIR", help="A board from `tinyq boards`, or a folder; sets the target.")
 name = click.option("--name", help="C prefix and file name.  [default: from the model's file name]")
 optimize = choice("--optimize", options.OPTIMIZATIONS, "What the plan favours.")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tinyq.cli.output import size
+from tinyq.targets import TARGETS
 
 if TYPE_CHECKING:
     from tinyq.devices.device import DeviceInfo
@@ -65,7 +66,7 @@ def memory(
     parts = f"arena {arena:,} + state {state:,}" if state else "inputs, outputs and scratch"
     if stack_bytes is not None:
         stack = f"{size(stack_bytes)} more"
-    elif program.target == "portable":
+    elif TARGETS[program.target].is_host:
         stack = "not counted; it depends on the core that the C is built for"
     else:
         known = f"under {size(tested_stack_bytes)} more for every model tested" if tested_stack_bytes else "not counted"

@@ -10,7 +10,7 @@ import click
 from tinyq.cli import options, phrases
 from tinyq.cli.output import print_facts, print_json, print_table, progress_bar, say, warn
 from tinyq.errors import RequestError
-from tinyq.options import TARGETS
+from tinyq.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
     from tinyq.formats.samples import Samples
@@ -24,7 +24,9 @@ _SHOWN_SAMPLES, _SHOWN_VALUES = 10, 12
 @options.model
 @click.argument("inputs", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="OUT.npz", help="Save output0, output1, ... there.")
-@click.option("--target", type=click.Choice(TARGETS), help="Run the C on this core.  [default: the NumPy reference]")
+@click.option(
+    "--target", type=click.Choice(TARGET_NAMES), help="Run the C on this core.  [default: the NumPy reference]"
+)
 @options.board
 @options.device
 @options.name

@@ -11,7 +11,7 @@ import click
 from tinyq.cli import options
 from tinyq.cli.output import print_facts, print_json, printable, progress_bar, size
 from tinyq.errors import ToolError
-from tinyq.options import TARGETS
+from tinyq.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
     from tinyq.workflows.train import Epoch, Training
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--restart", is_flag=True, help="Start again, and do not resume from FILE.checkpoint.")
 @click.option("--start-from", type=options.PATH, metavar="CHECKPOINT", help="Parameters that a device has saved.")
 @options.io
-@click.option("--target", type=click.Choice(TARGETS), help="Run the generated C, and not the NumPy reference.")
+@click.option("--target", type=click.Choice(TARGET_NAMES), help="Run the generated C, and not the NumPy reference.")
 @options.board
 @options.device
 @options.as_json

@@ -34,7 +34,7 @@ def open_device(
     if port is not None:
         raise RequestError("--port needs --board, to say what is attached there; `tinyq boards` lists the choices")
     compiler = find_toolchain(payload.target, toolchain)
-    if payload.target == "portable":
+    if payload.target.is_host:
         from tinyq.devices.host import HostProcess
 
         return HostProcess(payload, compiler, cflags)

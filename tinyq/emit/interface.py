@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from tinyq.codegen.unit import c_type
 from tinyq.errors import RequestError
 from tinyq.graph import Tensor
+from tinyq.integers import round_up
 from tinyq.payload import Place
-from tinyq.plan.plan import Plan, round_up
+from tinyq.plan.plan import Plan
+from tinyq.targets import Target
 
 # NAME.h would hide the standard header, and tinyq_run is the name that devices call.
 _RESERVED = re.compile("assert|errno|float|limits|math|std(arg|bool|def|int|io|lib)|string|time|tinyq", re.IGNORECASE)
@@ -46,7 +48,7 @@ class Port:
 @dataclass(frozen=True)
 class Interface:
     name: str
-    target: str
+    target: Target
     plans: Mapping[str, Plan]
     state_places: Mapping[Tensor, Place]
 

@@ -1,5 +1,7 @@
 """The order of the passes."""
 
+from functools import partial
+
 from tinyq.graph import Graph
 from tinyq.passes.clamps import fold_clamps
 from tinyq.passes.constant_channels import fold_constant_channels
@@ -10,24 +12,23 @@ from tinyq.passes.layout import absorb_movement
 from tinyq.passes.tabulation import find_pair_forms, tabulate_unary_maps
 from tinyq.passes.unread_channels import remove_unread_channels
 
-_PASSES = (
-    fold_constants,
-    tabulate_unary_maps,
-    find_pair_forms,
-    fold_clamps,
-    absorb_movement,
-    restate_filters,
-    fold_constant_channels,
-    remove_unread_channels,
-    split_float_rules,
-)
 
-
-def optimize_graph(graph: Graph) -> Graph:
+def optimize_graph(graph: Graph, lanes: int = 4) -> Graph:
     """A graph with the same inputs, outputs and state that computes the same bits with less work.
 
     A tensor that keeps its values keeps its identity, and one that keeps some of its channels has a `subset`.
+    Channels are removed only in multiples of `lanes`.
     """
-    for rewrite in _PASSES:
+    for rewrite in (
+        fold_constants,
+        tabulate_unary_maps,
+        find_pair_forms,
+        fold_clamps,
+        absorb_movement,
+        restate_filters,
+        fold_constant_channels,
+        partial(remove_unread_channels, lanes=lanes),
+        split_float_rules,
+    ):
         graph = remove_dead_nodes(rewrite(graph))
     return graph

@@ -19,8 +19,6 @@ from tinyq.ops.pooling import Pool
 from tinyq.ops.reduction import Accumulation
 from tinyq.passes.constant_channels import owns_weights
 
-_WORD_CHANNELS = 4  # tuned kernels want every pixel to start on a word
-
 
 @dataclass(eq=False)
 class _Bundle:
@@ -96,14 +94,14 @@ def _find_bundles(graph: Graph) -> _Bundles:
     return bundles
 
 
-def _fill_words(kept: Array, weight_counts: Array) -> None:
-    """Channels that read nothing are the cheapest to keep."""
+def _fill_lanes(kept: Array, weight_counts: Array, lanes: int) -> None:
+    """Tuned kernels want whole sets of lanes. Channels that read nothing are the cheapest to keep."""
     spare = np.flatnonzero(~kept)
-    missing = -kept.sum() % _WORD_CHANNELS if kept.any() else _WORD_CHANNELS
+    missing = -kept.sum() % lanes if kept.any() else lanes
     kept[spare[np.argsort(weight_counts[spare], kind="stable")][:missing]] = True
 
 
-def _mark_read_channels(graph: Graph, bundles: _Bundles) -> None:
+def _mark_read_channels(graph: Graph, bundles: _Bundles, lanes: int) -> None:
     """Sweeps backwards until nothing changes: a residual bundle may be read by the layers that write it."""
     mixers = [node for node in reversed(graph.nodes) if _is_mixer(node, graph)]
     distinct = set(bundles.values())
@@ -114,7 +112,7 @@ def _mark_read_channels(graph: Graph, bundles: _Bundles) -> None:
                 weights = np.asarray(node.inputs[1].data)
                 if written := bundles.get(node.output):
                     if fills_words:
-                        _fill_words(written.kept, np.count_nonzero(weights, axis=(1, 2, 3)))
+                        _fill_lanes(written.kept, np.count_nonzero(weights, axis=(1, 2, 3)), lanes)
                     weights = weights[written.kept]
                 if (read := bundles.get(node.inputs[0])) and not read.kept.all():
                     read.kept |= weights.reshape(-1, len(read.kept)).any(axis=0)
@@ -145,9 +143,9 @@ def _narrow_node(node: Node, read: _Bundle | None, written: _Bundle | None) -> t
     return op, inputs
 
 
-def remove_unread_channels(graph: Graph) -> Graph:
+def remove_unread_channels(graph: Graph, lanes: int) -> Graph:
     bundles = _find_bundles(graph)
-    _mark_read_channels(graph, bundles)
+    _mark_read_channels(graph, bundles, lanes)
     bundles = {tensor: bundle for tensor, bundle in bundles.items() if not bundle.kept.all()}
     narrow = {}
     for tensor, bundle in bundles.items():

@@ -11,10 +11,6 @@ from tinyq.payload import Place
 WORD = 4
 
 
-def round_up(size: int, grain: int = WORD) -> int:
-    return -(-size // grain) * grain
-
-
 def byte_span(tensor: Tensor, use: RowUse | None, rows: range) -> range:
     """The bytes of an operand that a band of work touches."""
     if use is None:

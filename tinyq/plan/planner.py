@@ -14,6 +14,7 @@ from tinyq.plan.segments import Market, all_segments
 from tinyq.plan.selection import Frontier
 from tinyq.plan.staging import build_stage
 from tinyq.plan.storage import Storage, Timeline
+from tinyq.targets import Target
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ GOALS = {
 class Planner:
     """Knows every trade of RAM against speed for one graph, and makes the plan for any of them."""
 
-    def __init__(self, graph: Graph, target: str, optimize: str) -> None:
+    def __init__(self, graph: Graph, target: Target, optimize: str) -> None:
         self._graph, self._goal = graph, GOALS[optimize]
         self._storage = storage = Storage(graph)
         offers = {node: candidates(node, target) for node in graph.nodes if node not in storage.views}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tinyq.backends.kernel import Kernel
 from tinyq.graph import Node
-from tinyq.plan.plan import round_up
+from tinyq.integers import round_up
 from tinyq.plan.storage import Buffer, Timeline
 from tinyq.plan.streaming import Chain, Stream, Workspace
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tinyq.graph import Alias, Graph, Node, Tensor
-from tinyq.plan.plan import WORD, round_up
+from tinyq.integers import round_up
+from tinyq.plan.plan import WORD
 
 
 @dataclass(frozen=True, eq=False)

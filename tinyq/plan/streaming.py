@@ -13,7 +13,8 @@ from functools import cached_property
 import numpy as np
 
 from tinyq.graph import Array, Node, RowUse, Tensor
-from tinyq.plan.plan import reads, round_up, writes
+from tinyq.integers import round_up
+from tinyq.plan.plan import reads, writes
 from tinyq.plan.storage import Buffer, Timeline
 
 _NEVER = 1 << 40

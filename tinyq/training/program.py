@@ -8,6 +8,7 @@ from tinyq.formats.scheme import Scheme
 from tinyq.graph import Array
 from tinyq.model import Model
 from tinyq.program import DoesNotFit, Program, build_program
+from tinyq.targets import Target
 from tinyq.training.autodiff import training_graphs
 from tinyq.training.interface import TrainingInterface
 from tinyq.training.learner import Learner, trainable_model
@@ -19,7 +20,7 @@ def training_program(
     model: Model,
     update: Update | None,
     classes: int | None,
-    target: str,
+    target: Target | str,
     optimize: str,
     ram_budget: int | None,
     name: str,

@@ -41,7 +41,7 @@ def boards() -> Boards:
             KnownBoard(
                 board.name,
                 board.file.description,
-                board.target,
+                board.target.name,
                 board.file.clock_hz,
                 board.ram_bytes,
                 board.flash_bytes,

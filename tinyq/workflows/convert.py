@@ -43,14 +43,14 @@ def convert(
     budget = None if ram_budget is None else size_in_bytes(ram_budget)
     if classes is not None and update is None:
         raise RequestError("a new head has to be trained; give --update as well as --classes")
-    target, found = choose_target(target, board)
+    core, found = choose_target(target, board)
     limit = found.ram_bytes if found else None
     try:
         if update is None:
-            return build_program(name, {"run": loaded.graph}, target, optimize, budget, model=loaded, ram_limit=limit)
+            return build_program(name, {"run": loaded.graph}, core, optimize, budget, model=loaded, ram_limit=limit)
         from tinyq.training.program import training_program
 
-        return training_program(loaded, update, classes, target, optimize, budget, name, limit)
+        return training_program(loaded, update, classes, core, optimize, budget, name, limit)
     except DoesNotFit as error:
         if found and error.budget_bytes == limit:
             raise DoesNotFit(error.smallest_bytes, error.budget_bytes, found.name) from None

@@ -12,9 +12,10 @@ from tinyq.devices.board import emulators, programmers
 from tinyq.devices.board.link import DENIED_REMEDY
 from tinyq.devices.board.ports import usb_ports
 from tinyq.errors import ToolError
+from tinyq.targets import CORTEX_M4, D45, PORTABLE, Target
 from tinyq.workflows.interpreters import INTERPRETERS, describe
 
-_GCC_TARGETS = {"GCC for Arm": "cortex-m4", "GCC for RISC-V": "d45", "C compiler for this computer": "portable"}
+_GCC_TARGETS = {"GCC for Arm": CORTEX_M4, "GCC for RISC-V": D45, "C compiler for this computer": PORTABLE}
 _COMMANDS = (
     ("openocd", "programming boards", programmers.REMEDIES["openocd"]),
     ("pyocd", "programming Arm boards without OpenOCD", programmers.REMEDIES["pyocd"]),
@@ -68,7 +69,7 @@ def _look(name: str, purpose: str, find: Callable[[], str]) -> Finding:
         return Finding(name, purpose, remedy=str(error))
 
 
-def _gcc(target: str) -> str:
+def _gcc(target: Target) -> str:
     return find_toolchain(target, "gcc").description
 
 

@@ -78,7 +78,7 @@ def layer_footprints(program: Program, flash_bytes: int) -> tuple[LayerFootprint
 
 def tested_stack_bytes(program: Program) -> int | None:
     """None for training and for portable C, which the tests do not hold to it."""
-    return TESTED_STACK_BYTES if list(program.routines) == ["run"] and program.target != "portable" else None
+    return TESTED_STACK_BYTES if list(program.routines) == ["run"] and not program.core.is_host else None
 
 
 def share_out(total: int, weights: Mapping[Layer, float]) -> dict[Layer, int]:

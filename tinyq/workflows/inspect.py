@@ -122,7 +122,7 @@ def _measure(program: Program, toolchain: str, cflags: Sequence[str]) -> tuple[i
     from tinyq.workflows.profile import profile
     from tinyq.workflows.verify import verify
 
-    if program.target == "portable":
+    if program.core.is_host:
         raise RequestError("portable C has no core of its own to be measured on; choose another --target")
     run = profile(program, samples=1, toolchain=toolchain, cflags=cflags)
     training = verify(program, samples=1, toolchain=toolchain, cflags=cflags) if "train" in program.routines else run

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from tinyq.devices.device import DeviceInfo
 from tinyq.devices.opener import open_device
-from tinyq.kernels.proof import Difference, Prover, trial_payload
-from tinyq.kernels.standalone import Standalone
+from tinyq.standalone.export import Standalone
+from tinyq.standalone.proof import Difference, Prover, trial_payload
+from tinyq.targets import Target, find_target
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class KernelVerdict:
 
 def verify_kernel(
     kernel: Standalone,
-    target: str,
+    target: Target | str,
     *,
     board: str | os.PathLike[str] | None = None,
     port: str | None = None,
@@ -39,7 +40,7 @@ def verify_kernel(
 ) -> KernelVerdict:
     """Stops at the first difference."""
     trials = list(kernel.trials())
-    payload = trial_payload(kernel, target, trials)
+    payload = trial_payload(kernel, find_target(target), trials)
     costs, difference = [], None
     with open_device(
         payload, board=board, port=port, emulate=emulate, toolchain=toolchain, cflags=cflags, check_alignment=True

@@ -71,7 +71,7 @@ def profile(
     program = as_program(model, board, conversion)
     arrays = choose_inputs(model_of(program), inputs, samples, seed, DEFAULT_SAMPLES)
     if board is not None and emulate and port is None:
-        find_board(board).require_target(program.target)
+        find_board(board).require_target(program.core)
         board, emulate = None, False  # a board's emulator counts nothing, so its core runs on the built-in one
     with open_device(
         program.payload, board=board, port=port, emulate=emulate, toolchain=toolchain, cflags=cflags

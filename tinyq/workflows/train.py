@@ -157,10 +157,10 @@ def _plan(
     """The reference needs no plan, unless one has to choose the scheme."""
     if target is None and board is None and ram_budget is None:
         return None
-    target, found = choose_target(target, board)
+    core, found = choose_target(target, board)
     limit = found.ram_bytes if found else None
     budget = None if ram_budget is None else size_in_bytes(ram_budget)
-    return training_program(model, update, None, target, OPTIMIZATIONS[0], budget, "model", limit)
+    return training_program(model, update, None, core, OPTIMIZATIONS[0], budget, "model", limit)
 
 
 def _inner_inputs(outer: Graph, inner: Graph, inputs: list[Array]) -> list[Array]:

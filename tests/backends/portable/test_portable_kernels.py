@@ -20,6 +20,7 @@ from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.reduction import ArgMax, Maximum, Sum
 from tinyq.ops.requantization import Rule
 from tinyq.ops.resampling import ONE, Bilinear
+from tinyq.targets import CORTEX_M4, find_target
 
 FLAGS = "-std=c99 -pedantic -Wall -Wextra -Werror -O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
 HELPERS = """
@@ -154,7 +155,7 @@ def band_checks(unit, subject, kernel, rng):
 )
 def test_bands_equal_the_reference(family, target, tmp_path):
     rng, unit = np.random.default_rng(1), Unit("t")
-    checks = [band_checks(unit, n, k, rng) for n in family(rng) for k in portable.kernels(n, target)]
+    checks = [band_checks(unit, n, k, rng) for n in family(rng) for k in portable.kernels(n, find_target(target))]
     includes = "".join(f"#include <{name}.h>\n" for name in ("stdint", "stdio", "stdlib", "string"))
     main = "int main(void) {\n" + "\n".join(code for code, _ in checks) + "\nreturn 0;\n}\n"
     (tmp_path / "main.c").write_text(includes + HELPERS + unit.text() + main)
@@ -171,5 +172,5 @@ def test_layers_share_one_function():
     rng, unit = np.random.default_rng(2), Unit("t")
     for size, kernel in ((5, 1), (8, 3), (9, 5)):
         subject = filter_node(rng, tensor((1, size, size, size)), size, kernel=kernel)
-        portable.kernels(subject, "cortex-m4")[-1].emit(unit, Call(range(size), str, str, ""))
+        portable.kernels(subject, CORTEX_M4)[-1].emit(unit, Call(range(size), str, str, ""))
     assert unit.text().count("static void") == 1

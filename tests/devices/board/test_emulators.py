@@ -23,7 +23,7 @@ def emulated(name):
     board = find_board(name)
     emulator = board.file.emulators.names[0]
     if emulator != "unicorn":
-        qemu = "qemu-system-arm" if board.target.startswith("cortex-m") else "qemu-system-riscv32"
+        qemu = board.target.architecture.qemu
         need_tool(qemu if emulator == "qemu" else emulator)
     return board
 
@@ -35,7 +35,7 @@ def open_trial(name, **options):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_kws_verifies_on_every_board(name):
-    is_d45 = emulated(name).target == "d45"
+    is_d45 = emulated(name).target.name == "d45"
     program = tinyq.convert(need_shared("models/benchmark/kws.tflite"), board=name)
     assert not is_d45 or "smaqa" in "".join(program.payload.files.values()).lower()
     verdict = tinyq.verify(program, board=name, emulate=True, samples=1)

@@ -23,7 +23,7 @@ def with_constants(target, size):
 @pytest.mark.parametrize("board", known_boards(), ids=lambda board: board.name)
 def test_every_board_builds_without_warnings_and_has_the_room_it_promises(board, toolchain):
     if toolchain == "gcc":
-        need_tool("arm-none-eabi-gcc" if board.target.startswith("cortex-m") else "riscv64-unknown-elf-gcc")
+        need_tool(board.target.architecture.gcc_commands[0].split()[0])
     payload = replace(trial_payload(board.target), arena_bytes=board.ram_bytes - 33, state_bytes=33)
     firmware = build_firmware(payload, board, toolchain, WARNINGS)
     assert len(firmware.image) - firmware.payload_bytes <= board.program_memory.bytes - board.flash_bytes

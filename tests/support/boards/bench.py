@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from tinyq.devices.board.model.chip import run_chip
 from tinyq.devices.board.model.uarts import Wire
+from tinyq.targets import ARM
 
 
 class Bench:
@@ -57,7 +58,7 @@ class Bench:
             if self._image is None:
                 time.sleep(0.01)
                 continue
-            has_vectors = self.board.target.startswith("cortex-m")
+            has_vectors = self.board.target.architecture is ARM
             entry = int.from_bytes(self._image[4:8], "little") if has_vectors else address
             run_chip(self.board, {address: self._image}, entry, _BenchWire(self._chip_end, self))
 

@@ -8,6 +8,7 @@ import tinyq
 from tinyq.devices.board.catalog import FIRMWARE
 from tinyq.example import MODEL
 from tinyq.payload import Payload, Place, Region
+from tinyq.targets import find_target
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 ARENA = Place(Region.ARENA, 0, 701)  # more than one frame, and no whole number of words
@@ -67,7 +68,7 @@ void tinyq_run(void *arena, void *state) {{
 
 
 def trial_payload(target, extra_source=""):
-    return Payload(target, {"entry.c": _SOURCE + extra_source}, ARENA.size, COUNTER.size, len(Step))
+    return Payload(find_target(target), {"entry.c": _SOURCE + extra_source}, ARENA.size, COUNTER.size, len(Step))
 
 
 def only(step):

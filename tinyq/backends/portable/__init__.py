@@ -6,7 +6,7 @@ Layers pass their sizes and constants as arguments, so that they share functions
 from collections.abc import Callable
 
 from tinyq.backends.kernel import Kernel
-from tinyq.backends.portable import elementwise, filters, movement, pooling, reduction, resampling
+from tinyq.backends.portable import backward, elementwise, filters, movement, pooling, reduction, resampling
 from tinyq.graph import Node
 from tinyq.ops.convolution import Filter
 from tinyq.ops.elementwise import Map
@@ -14,6 +14,7 @@ from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take
 from tinyq.ops.pooling import Pool
 from tinyq.ops.reduction import Reduction
 from tinyq.ops.resampling import Bilinear
+from tinyq.targets import Target
 
 _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
     Map: elementwise.kernel,
@@ -28,7 +29,9 @@ _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
 }
 
 
-def kernels(node: Node, target: str) -> list[Kernel]:
+def kernels(node: Node, target: Target) -> list[Kernel]:
     if isinstance(node.op, Filter):
-        return list(filters.kernels(node, for_vector_units=target == "portable"))
+        return list(filters.kernels(node, for_vector_units=target.is_host))
+    if offers := backward.kernels(node):
+        return offers
     return [generate(node) for family, generate in _GENERATORS.items() if isinstance(node.op, family)]

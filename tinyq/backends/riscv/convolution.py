@@ -13,12 +13,14 @@ from tinyq.backends.riscv.triple_product import triple_products
 from tinyq.codegen.unit import SELF, Unit, indent
 from tinyq.graph import Node
 from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.targets import Feature, Target
 
 _STRIP_BYTES, _FEWEST_STRIP_ROWS = 3072, 3
 _DRIVER_BYTES, _STRIP_INSTRUCTIONS = 180, 30
 
 
-def convolution_kernels(node: Node, simd: bool) -> Iterator[Kernel]:
+def convolution_kernels(node: Node, target: Target) -> Iterator[Kernel]:
+    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
     if not (isinstance(op, Convolution) or (isinstance(op, Depthwise) and op.window.channels == 1)):
         return

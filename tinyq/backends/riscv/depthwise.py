@@ -13,12 +13,14 @@ from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Depthwise
 from tinyq.ops.window import Axis
+from tinyq.targets import Feature, Target
 
 # (rows, columns) of outputs in line
 _TILES = {True: ((1, 12), (2, 12), (3, 6), (1, 4)), False: ((1, 10), (2, 4), (1, 4))}
 
 
-def depthwise_kernels(node: Node, simd: bool) -> Iterator[Kernel]:
+def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
+    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
     if not isinstance(op, Depthwise) or not (constants := fold_constants(node, simd)):
         return

@@ -11,6 +11,7 @@ from tinyq.backends.riscv.function import Function
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.elementwise import LinearPair, Lookup
+from tinyq.targets import Feature, Target
 
 _UNROLL = 8
 
@@ -52,7 +53,7 @@ def _lookup_function() -> Function:
     return code.finish("lookup", "Looks each byte up in a table")
 
 
-def lookup_kernels(node: Node, simd: bool) -> Iterator[Kernel]:
+def lookup_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Lookup) or op.table.itemsize != 1 or node.inputs[0].size != node.output.size:
         return
@@ -106,7 +107,8 @@ def _pair_function(simd: bool, spans_int8: bool) -> Function:
     )
 
 
-def pair_kernels(node: Node, simd: bool) -> Iterator[Kernel]:
+def pair_kernels(node: Node, target: Target) -> Iterator[Kernel]:
+    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
     if not isinstance(op, LinearPair) or any(tensor.size != node.output.size for tensor in node.inputs):
         return

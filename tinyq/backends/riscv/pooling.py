@@ -16,6 +16,7 @@ from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool
 from tinyq.ops.window import Axis
+from tinyq.targets import Feature, Target
 
 _REGISTERS = 24
 _REGION_LIMIT = 9  # beyond which the portable loops are a better use of flash
@@ -150,7 +151,8 @@ def _average_writer(
     return reduce
 
 
-def pool_kernels(node: Node, simd: bool) -> Iterator[Kernel]:
+def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
+    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
     if not isinstance(op, Pool) or node.output.dtype != np.int8 or node.inputs[0].is_constant:
         return

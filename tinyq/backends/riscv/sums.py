@@ -11,6 +11,7 @@ from tinyq.backends.riscv.function import Function
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.reduction import Sum
+from tinyq.targets import Feature, Target
 
 _REGISTERS = 22
 _BLOCK_CHANNELS = 4
@@ -76,7 +77,8 @@ def _sum_function(simd: bool, extent: int, inner: int, resumes: bool) -> Functio
     return code.finish("sum", f"{'Adds' if resumes else 'Sums'} {extent} rows of {inner}")
 
 
-def sum_kernels(node: Node, simd: bool) -> Iterator[Kernel]:
+def sum_kernels(node: Node, target: Target) -> Iterator[Kernel]:
+    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
     if not isinstance(op, Sum) or (node.inputs[0].dtype, node.output.dtype) != (np.int8, np.int32):
         return

@@ -11,6 +11,7 @@ from msgspec import Meta
 
 from tinyq.devices.board.boot_image import BOOT_PROGRAM_OFFSET
 from tinyq.errors import RequestError
+from tinyq.targets import TARGETS, Target
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 FIRMWARE = _PACKAGE / "firmware" if (_PACKAGE / "firmware").is_dir() else _PACKAGE.parent / "firmware"
@@ -18,7 +19,7 @@ FIRMWARE = _PACKAGE / "firmware" if (_PACKAGE / "firmware").is_dir() else _PACKA
 
 FILE_VERSION = 1
 _VARIANTS = ("flash", "unicorn", "qemu", "renode")
-_ALSO_RUNS = {"d45": ("rv32imac",)}  # besides these, a core runs its own and portable C
+_CORES = [name for name, target in TARGETS.items() if not target.is_host]
 _MONITOR_RAM_BYTES = 2048  # its two frame buffers and the guards, with room for a board's own variables
 _MONITOR_FLASH_BYTES = 8192
 
@@ -95,7 +96,7 @@ class Emulators(_Table, frozen=True):
 
 class BoardFile(_Table, frozen=True):
     version: int
-    target: Literal["cortex-m4", "cortex-m7", "d45", "rv32imac"]
+    target: str
     clock_hz: Positive
     flash: Memory
     ram: Ram
@@ -117,8 +118,8 @@ class Board:
     boots_from_flash: bool = False
 
     @property
-    def target(self) -> str:
-        return self.file.target
+    def target(self) -> Target:
+        return TARGETS[self.file.target]
 
     @property
     def reference(self) -> str:
@@ -149,8 +150,8 @@ class Board:
         has_more = self.file.boot_flash and not self.boots_from_flash
         return f"--board {self.name}:flash" if has_more else "--optimize flash"
 
-    def require_target(self, target: str) -> None:
-        if target not in (self.target, "portable", *_ALSO_RUNS.get(self.target, ())):
+    def require_target(self, target: Target) -> None:
+        if not self.target.runs(target):
             raise RequestError(
                 f"the code is for {target}, but {self.name} is a {self.target}; convert it for that target"
             )
@@ -209,6 +210,8 @@ def _read_board(folder: Path) -> Board:
             found = f"has version {table['version']!r}" if "version" in table else "has no version"
             raise ValueError(f"it {found}, and this tinyq reads `version = {FILE_VERSION}`")
         board = Board(folder.name, folder, msgspec.convert(table, BoardFile))
+        if board.file.target not in _CORES:
+            raise ValueError(f"there is no core {board.file.target!r} for `target`; choose one of {', '.join(_CORES)}")
         _check_memories(board)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise RequestError(f"cannot use {path}: {error}. See 'Adding a board' in docs/boards.md") from error

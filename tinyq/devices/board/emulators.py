@@ -33,7 +33,7 @@ class Emulation:
 
 def _command(board: Board, emulator: str) -> str:
     if emulator == "qemu":
-        return "qemu-system-arm" if board.target.startswith("cortex-m") else "qemu-system-riscv32"
+        return board.target.architecture.qemu
     return {"renode": "renode", "unicorn": sys.executable}[emulator]
 
 

@@ -5,6 +5,7 @@ import struct
 from tinyq.devices.board.catalog import Board
 from tinyq.devices.board.protocol import NO_STEP, Message, Status
 from tinyq.devices.device import DeviceFault
+from tinyq.targets import ARM
 
 # Bits of CFSR, as in core_cm7.h of Arm's CMSIS.
 _ARM_CAUSES = {
@@ -53,7 +54,7 @@ def describe_fault(reply: Message, board: Board) -> DeviceFault:
         return DeviceFault(f"the code wrote {_GUARDS[guard]}, at {address:#010x}, {where}", address=address, step=step)
 
     cause, pc, address = words
-    if board.target.startswith("cortex-m"):
+    if board.target.architecture is ARM:
         if cause & _ARM_STACKING_FAILED:
             return DeviceFault(overflow, step=step)
         names = [name for bit, name in _ARM_CAUSES.items() if cause >> bit & 1]

@@ -10,8 +10,7 @@ from tinyq.devices.board.catalog import FIRMWARE, Board
 from tinyq.devices.board.protocol import BuildHash, hash_image
 from tinyq.errors import RequestError
 from tinyq.payload import Payload
-
-_ARCHITECTURES = {"cortex-m4": "cortex-m", "cortex-m7": "cortex-m", "d45": "riscv", "rv32imac": "riscv"}
+from tinyq.targets import Feature
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,10 @@ def build_firmware(payload: Payload, board: Board, toolchain: str = "auto", cfla
     _require_room(board, "RAM", payload.arena_bytes + payload.state_bytes, board.ram_bytes, "--optimize ram")
 
     compiler = find_toolchain(board.target, toolchain, fpu=board.file.fpu)
-    architecture = FIRMWARE / "arch" / _ARCHITECTURES[board.target]
+    architecture = FIRMWARE / "arch" / board.target.architecture.name
     own_files = _read([*FIRMWARE.glob("*.[ch]"), *FIRMWARE.glob("chips/*.h"), *architecture.glob("*.[ch]")])
     board_files = own_files | _read([*board.folder.glob("*.h"), board.folder / "board.c"])
-    packed_simd = payload.target == "d45"
+    packed_simd = payload.target.has(Feature.PACKED_SIMD)
     parts = [
         (payload.files, "entry.c", []),
         (own_files, "monitor.c", payload_definitions(payload)),

@@ -11,6 +11,7 @@ from tinyq.devices.board.protocol import BuildHash, Command, Status
 from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
 from tinyq.errors import ToolError
 from tinyq.payload import Place
+from tinyq.targets import D45, RV32IMAC
 
 _TRANSFER_TIMEOUT_S = 15
 _CALLS = (Command.RESET, Command.RUN, Command.STEP)
@@ -62,8 +63,8 @@ class BoardDevice(Device):
             absent = finding == protocol.EXTENSION_ABSENT
             problem = "does not have them" if absent else f"gives a wrong answer for instruction {finding:#010x}"
         raise ToolError(
-            f"d45 code needs the packed-SIMD instructions of P draft 0.5, and {self._board.name} {problem}. "
-            'Use a copy of the board\'s folder with target = "rv32imac"'
+            f"{D45} code needs the packed-SIMD instructions of P draft 0.5, and {self._board.name} {problem}. "
+            f'Use a copy of the board\'s folder with target = "{RV32IMAC}"'
         )
 
     def reset(self) -> None:

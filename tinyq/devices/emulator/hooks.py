@@ -12,6 +12,7 @@ from unicorn.unicorn_py3.unicorn import Uc, uclib
 
 from tinyq.build.toolchain import find_toolchain
 from tinyq.errors import ToolError
+from tinyq.targets import PORTABLE
 
 BLOCK_COST_BYTES = 8
 RISCV_REGISTERS = tuple(riscv_const.UC_RISCV_REG_X0 + number for number in range(32))
@@ -40,7 +41,7 @@ _STOP_TEXTS = {
 @cache
 def library() -> ctypes.CDLL:
     sources = {name: files(__package__).joinpath(name).read_text("utf-8") for name in _SOURCES}
-    path = find_toolchain("portable").shared_library(sources, "hooks.c")
+    path = find_toolchain(PORTABLE).shared_library(sources, "hooks.c")
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:

@@ -12,7 +12,7 @@ from tinyq.build.elf import read_image
 from tinyq.build.toolchain import Toolchain
 from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
 from tinyq.devices.emulator.hooks import BLOCK_COST_BYTES, Hooks, Stop, library
-from tinyq.devices.emulator.processors import PROCESSORS
+from tinyq.devices.emulator.processors import processor_for
 from tinyq.payload import Payload, Place, Region
 
 INSTRUCTION_LIMIT = 10_000_000_000
@@ -58,7 +58,7 @@ class Emulator(Device):
             )
         )
         self.info = DeviceInfo(f"emulated {payload.target} (Unicorn)", toolchain.description, self._image.flash_bytes)
-        self._processor = processor = PROCESSORS[payload.target]
+        self._processor = processor = processor_for(payload.target)
         self._engine = Uc(processor.architecture, processor.mode)
         self._engine.ctl_set_cpu_model(processor.model)
         self._engine.ctl_set_tlb_mode(processor.tlb_mode)

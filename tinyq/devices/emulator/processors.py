@@ -7,6 +7,7 @@ import unicorn
 from unicorn import arm_const, riscv_const
 
 from tinyq.devices.emulator.hooks import RISCV_REGISTERS
+from tinyq.targets import ARM, Feature, Target
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Processor:
 
 
 # UC_MODE_MCLASS would force a Cortex-M33, whatever the model.
-_CORTEX_M4 = Processor(
+_CORTEX_M = Processor(
     unicorn.UC_ARCH_ARM,
     unicorn.UC_MODE_THUMB,
     arm_const.UC_CPU_ARM_CORTEX_M4,
@@ -47,7 +48,6 @@ _CORTEX_M4 = Processor(
     initial_values={},
     block_hook="on_thumb_block",
     alignment_hook=(unicorn.UC_HOOK_CODE, "on_thumb_instruction"),
-    has_cycle_model=True,
 )
 
 _RV32 = Processor(
@@ -67,9 +67,12 @@ _RV32 = Processor(
     alignment_hook=(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, "on_riscv_access"),
 )
 
-PROCESSORS = {
-    "cortex-m4": _CORTEX_M4,
-    "cortex-m7": replace(_CORTEX_M4, model=arm_const.UC_CPU_ARM_CORTEX_M7, has_cycle_model=False),
-    "d45": replace(_RV32, packed_simd=True),
-    "rv32imac": _RV32,
-}
+
+def processor_for(target: Target) -> Processor:
+    base, constants = (_CORTEX_M, arm_const) if target.architecture is ARM else (_RV32, riscv_const)
+    return replace(
+        base,
+        model=getattr(constants, target.unicorn_core),
+        packed_simd=target.has(Feature.PACKED_SIMD),
+        has_cycle_model=target.features == Feature.DSP,
+    )

@@ -8,8 +8,9 @@ import unicorn
 from tinyq.devices.board.catalog import Board
 from tinyq.devices.board.model.cores import CortexM, RiscV
 from tinyq.devices.board.model.uarts import UARTS, Wire
-from tinyq.devices.emulator.processors import PROCESSORS
+from tinyq.devices.emulator.processors import processor_for
 from tinyq.errors import RequestError
+from tinyq.targets import ARM
 
 _PAGE = 0x1000
 _READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
@@ -25,7 +26,7 @@ _READY_FLAGS = {"nrf52": {0x4000_0100: 1}}  # the crystal has started
 
 def run_chip(board: Board, contents: Mapping[int, bytes], entry: int, wire: Wire) -> None:
     """Runs what `contents` puts at each address, until the far end of the wire is closed."""
-    processor = PROCESSORS[board.target]
+    processor = processor_for(board.target)
     engine = unicorn.Uc(processor.architecture, processor.mode)
     engine.ctl_set_cpu_model(processor.model)
     try:
@@ -35,7 +36,7 @@ def run_chip(board: Board, contents: Mapping[int, bytes], entry: int, wire: Wire
         raise RequestError(f"the addresses in the board.toml of {board.name} do not suit its Unicorn model") from error
     for address, data in contents.items():
         engine.mem_write(address, data)
-    core = CortexM(engine, board) if board.target.startswith("cortex-m") else RiscV(engine)
+    core = CortexM(engine, board) if board.target.architecture is ARM else RiscV(engine)
     pc = entry
     while wire.connected:
         pc = core.run_until_stopped(pc)

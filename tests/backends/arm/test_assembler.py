@@ -1,0 +1,69 @@
+"""Small functions from the assembler, run on the emulator."""
+
+import numpy as np
+import pytest
+
+from tests.support.payloads import WARNINGS, arena, device_running
+from tinyq.backends.arm.assembler import Function
+from tinyq.backends.arm.registers import OutOfRegisters
+from tinyq.codegen.unit import SELF
+
+AMOUNTS = (0, 1, -1, 255, 257, -4095, 4097, 0x00FF00FF, 0x12345678, -0x7FFFFFFF)
+
+
+def run(asm, words, arguments="arena"):
+    """Returns the arena's words afterwards, and the cycles of the call alone."""
+    definitions = asm.finish().text.replace(SELF, "subject")
+    body = f"if (index) subject({arguments});"
+    with device_running(
+        body, "cortex-m4", definitions=definitions, arena_bytes=4 * len(words), cflags=WARNINGS
+    ) as device:
+        device.write(arena(0, 4 * len(words)), np.array(words, np.int32).tobytes())
+        cycles = device.step(range(1, 2)).cycles - device.step(range(1)).cycles
+        return np.frombuffer(device.read(arena(0, 4 * len(words))), np.int32).tolist(), cycles
+
+
+def test_any_constant_can_be_made_or_added():
+    asm = Function("Constants.", "int32_t *words")
+    (words,) = asm.arguments
+    for index, amount in enumerate(AMOUNTS):
+        asm.store(asm.constant(amount), words, 8 * index)
+        asm.store(asm.add(asm.load(words, 8 * index + 4), amount), words, 8 * index + 4)
+    found, _ = run(asm, [0, 7] * len(AMOUNTS))
+    assert found == [value for amount in AMOUNTS for value in (amount, amount + 7)]
+
+
+def test_values_survive_loops_and_the_estimate_is_the_emulators():
+    asm = Function("Scaled sums.", "int32_t *words", "int a", "int b", "int c", "int rows")
+    words, scale = asm.arguments[:2]
+    with asm.count_down(asm.stacked[0], "rows"):
+        total = asm.constant(0)
+        with asm.repeat(3):
+            asm.op("mla", asm.load(words), scale, total, into=total)
+            asm.advance(words, 4)
+        asm.store(total, words)
+        asm.advance(words, 4)
+    found, cycles = run(asm, [1, 2, 3, 0] * 50, "arena, 10, 0, 0, 50")
+    assert found == [1, 2, 3, 60] * 50
+    assert asm.finish().cycles(rows=50) == pytest.approx(cycles, abs=12)
+
+
+def test_a_load_is_never_moved_past_a_store():
+    asm = Function("Copies forwards.", "int32_t *words")
+    (words,) = asm.arguments
+    for offset in (0, 4):
+        asm.store(asm.add(asm.load(words, offset), 1), words, offset + 4)
+    assert run(asm, [5, 0, 0])[0] == [5, 6, 7]
+
+
+@pytest.mark.parametrize("count", [13, 14])
+def test_fourteen_registers_and_no_more(count):
+    asm = Function("Reverses.", "int32_t *words")
+    (words,) = asm.arguments
+    for index, value in enumerate([asm.load(words, 4 * index) for index in range(count)]):
+        asm.store(value, words, 4 * (count - 1 - index))
+    if count == 13:
+        assert run(asm, range(count))[0] == list(range(count))[::-1]
+    else:
+        with pytest.raises(OutOfRegisters):
+            asm.finish()

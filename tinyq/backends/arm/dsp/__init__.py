@@ -1,0 +1,23 @@
+"""Tuned kernels for ARMv7E-M (Cortex-M4 and M7), written as whole assembly functions. None needs an FPU."""
+
+from tinyq.backends.arm.dsp.convolution import convolution_kernels
+from tinyq.backends.arm.dsp.depthwise import depthwise_kernels
+from tinyq.backends.arm.dsp.depthwise_3x3 import depthwise_3x3_kernels
+from tinyq.backends.arm.dsp.depthwise_line import depthwise_line_kernels
+from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
+from tinyq.backends.arm.dsp.elementwise import elementwise_kernels
+from tinyq.backends.arm.dsp.pooling import pool_kernels, sum_kernels
+from tinyq.backends.arm.dsp.winograd import winograd_kernels
+from tinyq.backends.kernel import Generator
+
+GENERATORS: tuple[Generator, ...] = (
+    convolution_kernels,
+    winograd_kernels,
+    depthwise_3x3_kernels,
+    depthwise_line_kernels,
+    depthwise_pixel_kernels,
+    depthwise_kernels,
+    elementwise_kernels,
+    pool_kernels,
+    sum_kernels,
+)

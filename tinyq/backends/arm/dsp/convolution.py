@@ -1,0 +1,176 @@
+"""Convolutions and dense layers: which tiles to use, and how their inputs reach them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled
+from tinyq.backends.arm.dsp.calls import at, call_to, layer_table
+from tinyq.backends.arm.dsp.rescaling import constant_filter
+from tinyq.backends.arm.dsp.strips import Strip, call_driver, strip_for
+from tinyq.backends.arm.dsp.tiles import Product, Source, multiply
+from tinyq.backends.arm.dsp.weights import Blocks, arrange
+from tinyq.backends.arm.dsp.widening import widen_columns, widened_order
+from tinyq.backends.kernel import Call, Kernel
+from tinyq.codegen.unit import Unit
+from tinyq.graph import Node
+from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.targets import Target
+
+_LOOP_BYTES = (880, 160)  # of multiplying, spelled out; the first leaves a whole tile's loop at about 1 KB
+_BYTES_A_SUM = 6.5  # of code, for each sum in each step
+_DENSE_WORDS = 16  # a turn of the loop that dense layers of any length share
+_STRIP_MACS = (40_000, 6_000, 0)  # the work that makes a strip's overheads negligible, tolerable, or ignores them
+
+
+@cache
+def _priced(product: Product) -> Assembled:
+    return multiply(replace(product, layout=replace(product.layout, rescale=product.layout.rescale.typical)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Tiling:
+    """Pairs of pixels, and a slower function for one that is left over."""
+
+    blocks: Blocks
+    pair: Product | None
+    single: Product
+
+    def cycles(self, pixels: int) -> int:
+        pairs, singles = divmod(pixels, 2) if self.pair else (0, pixels)
+        uses = ((self.pair, pairs), (self.single, singles))
+        return sum(_priced(p).cycles(tiles=tiles, blocks=self.blocks.count) for p, tiles in uses if p and tiles)
+
+    def code_bytes(self, leaves_one: bool) -> int:
+        return sum(
+            _priced(p).code_bytes for p in (self.pair, self.single if leaves_one or not self.pair else None) if p
+        )
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        return 4 * self.single.words * (2 if self.pair else 1) * (self.single.source is Source.COPY)
+
+
+def _tiling(blocks: Blocks, single: Product, in_pairs: bool, loop_bytes: int) -> _Tiling:
+    def unrolled(product: Product, code_bytes: int) -> Product:
+        steps = len(product.taps) * (2 if product.source is Source.BYTES else 1)
+        return replace(
+            product, unroll=max(1, round(code_bytes / (_BYTES_A_SUM * product.pixels * blocks.layout.lanes * steps)))
+        )
+
+    if not in_pairs:
+        return _Tiling(blocks, None, unrolled(single, loop_bytes))
+    pair = replace(single, pixels=2, channels=int(blocks.advances.sum()))
+    return _Tiling(blocks, unrolled(pair, loop_bytes), unrolled(single, loop_bytes // 4))
+
+
+def _lanes(channels: int, in_pairs: bool) -> int:
+    """The widest tile that wastes little on channels computed twice."""
+    choices = (4, 2) if in_pairs else (8, 6, 4, 2)
+    return min(choices, key=lambda lanes: -(-channels // lanes) * (2 * lanes + 2))
+
+
+def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
+    op = node.op
+    if not isinstance(op, Convolution | Depthwise) or not (constants := constant_filter(node)):
+        return
+    weights, bias = constants
+    window = op.window
+    if isinstance(op, Convolution):
+        filters = weights.reshape(op.groups, len(bias) // op.groups, -1)
+    elif window.channels == 1:
+        filters = weights.reshape(1, window.taps, -1).swapaxes(1, 2)
+    else:
+        return
+    groups, channels, depth = filters.shape
+    strip = None if window.is_pointwise and groups == 1 else strip_for(window, groups)
+    pixels, halfwords = (strip.window.x.output_size, strip.pixel_halfwords) if strip else (window.output_pixels, depth)
+    in_pairs = pixels > 1 and 4 * halfwords < LARGEST_OFFSET  # one pointer must reach both pixels
+    lanes = _lanes(channels, in_pairs)
+    blocks = arrange(filters, bias, op.input_zero_point, op.requantization, lanes, compact=window.output_pixels == 1)
+    if blocks is None:
+        return
+    product = Product(blocks.layout, core)
+    if strip:
+        taps, words = strip.reads
+        single = replace(product, words=words, taps=taps, pixel_bytes=2 * halfwords, output_gap=channels * (groups - 1))
+        widths = sorted({min(pixels, 2 + macs // (channels * depth) // 2 * 2) for macs in _STRIP_MACS})
+        for loop_bytes in _LOOP_BYTES:
+            tiling = _tiling(blocks, single, in_pairs, loop_bytes)
+            yield from (_windowed(node, tiling, replace(strip, pixels=width)) for width in widths)
+        return
+    if pixels == 1 and depth % (2 * _DENSE_WORDS) == 0 and depth > 2 * _DENSE_WORDS:
+        yield _dense(node, blocks, replace(product, unroll=_DENSE_WORDS))
+    else:
+        single = replace(product, source=Source.COPY, words=(depth + 1) // 2, pixel_bytes=depth)
+        yield from (_pointwise(node, _tiling(blocks, single, in_pairs, loop_bytes)) for loop_bytes in _LOOP_BYTES)
+    if pixels == 1 and depth % 4 == 0:
+        single = replace(product, source=Source.BYTES, words=depth // 4, pixel_bytes=depth)
+        yield from (_pointwise(node, _tiling(blocks, single, False, loop_bytes // 2)) for loop_bytes in _LOOP_BYTES)
+
+
+def _dense(node: Node, blocks: Blocks, product: Product) -> Kernel:
+    """Dense layers are mostly weights, so the one function for them all is most of what can be saved."""
+    depth = node.inputs[0].size
+    widen = widen_columns(16, ((0, 0),), 16, 32)
+
+    def emit(unit: Unit, call: Call) -> str:
+        table = layer_table(unit, node, blocks.table(widened_order(depth)))
+        widened = call_to(unit, "widen", widen, call.input(0), call.scratch, depth // 16)
+        arguments = call.scratch, table, call.output(0), 1, at(call.scratch, 2 * depth)
+        return f"{widened}\n{call_to(unit, 'multiply', multiply(product), *arguments)}"
+
+    code = _priced(product)
+    cycles = widen.cycles(columns=depth // 16) + code.cycles(
+        tiles=1, blocks=blocks.count, turns=depth // (2 * product.unroll)
+    )
+    flash_bytes = widen.code_bytes + code.code_bytes + blocks.table_bytes(depth)
+    return Kernel("smlad dense", emit, lambda rows: cycles, flash_bytes, lambda rows: 2 * depth, in_place=True)
+
+
+def _pointwise(node: Node, tiling: _Tiling) -> Kernel:
+    assert isinstance(node.op, Convolution | Depthwise)
+    width, depth, channels = node.op.window.x.output_size, node.op.window.channels, node.inputs[2].size
+    order = widened_order(depth) + [-1] * (depth % 2)
+
+    def emit(unit: Unit, call: Call) -> str:
+        table = layer_table(unit, node, tiling.blocks.table(order))
+        pixels = len(call.rows) * width
+        pairs = pixels // 2 if tiling.pair else 0
+        calls = []
+        for product, first, tiles in ((tiling.pair, 0, pairs), (tiling.single, 2 * pairs, pixels - 2 * pairs)):
+            if product and tiles:
+                source, target = at(call.input(0), first * depth), at(call.output(0), first * channels)
+                scratch = [call.scratch] * (product.source is Source.COPY)
+                calls.append(call_to(unit, "multiply", multiply(product), source, table, target, tiles, *scratch))
+        return "\n".join(calls)
+
+    return Kernel(
+        "smlad pointwise" + ("" if tiling.scratch_bytes else " without scratch"),
+        emit,
+        cache(lambda rows: tiling.cycles(rows * width)),
+        tiling.code_bytes(leaves_one=width % 2 == 1) + tiling.blocks.table_bytes(len(order)),
+        lambda rows: tiling.scratch_bytes,
+        in_place=tiling.scratch_bytes > 0 and node.output.nbytes <= node.inputs[0].nbytes,
+    )
+
+
+def _windowed(node: Node, tiling: _Tiling, strip: Strip) -> Kernel:
+    op = node.op
+    assert isinstance(op, Convolution | Depthwise)
+    leaves_one = strip.is_transposed or strip.window.x.output_size % 2 == 1
+
+    def emit(unit: Unit, call: Call) -> str:
+        table = tiling.blocks.table(strip.order)
+        name = layer_table(unit, node, table)
+        pair = unit.define("multiply", multiply(tiling.pair).text) if tiling.pair else None
+        single = unit.define("multiply", multiply(tiling.single).text) if leaves_one or not pair else None
+        return call_driver(strip.driver(unit, node, pair, single, table.shape[1]), name, call, op.window.y)
+
+    return Kernel(
+        f"smlad strips of {strip.pixels}",
+        emit,
+        cache(lambda rows: strip.cycles(rows, tiling.cycles)),
+        tiling.code_bytes(leaves_one) + strip.code_bytes + strip.groups * tiling.blocks.table_bytes(strip.depth),
+        strip.scratch_bytes,
+    )

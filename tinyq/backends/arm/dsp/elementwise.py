@@ -1,0 +1,175 @@
+"""Table look-ups, sums and products of bytes. Loads come in runs, so that each costs one cycle."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import product
+
+import numpy as np
+
+from tinyq.backends.arm.assembler import Assembled, Function
+from tinyq.backends.arm.dsp.calls import at, call_to, layer_table
+from tinyq.backends.arm.dsp.fitting import Sums
+from tinyq.backends.arm.dsp.rescaling import Rescale, as_words, choose_rescaling, clamp
+from tinyq.backends.arm.registers import Register
+from tinyq.backends.kernel import Call, Kernel
+from tinyq.codegen.unit import Unit
+from tinyq.graph import Array, Node
+from tinyq.ops.elementwise import LinearPair, Lookup, Map
+from tinyq.ops.requantization import Requantization
+from tinyq.targets import Target
+
+_RUNS = (16, 1)  # elements a trip
+_BATCH = 4  # elements in registers at once
+_FEWEST_PRODUCTS = 16  # to be worth the search for their form
+
+
+@dataclass(frozen=True)
+class _Sum:
+    """Its constants are a factor for each input, and an offset."""
+
+    shift: int
+    low: int
+    high: int
+
+    def __call__(self, asm: Function, a: Register, b: Register, constants: list[Register]) -> Register:
+        total = asm.op("mla", b, constants[1], asm.op("mla", a, constants[0], constants[2]))
+        return clamp(asm, total, self.shift, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class _Product:
+    """Its constants are those of a channel."""
+
+    zero_points: tuple[int, ...]
+    rescale: Rescale
+
+    def __call__(self, asm: Function, a: Register, b: Register, constants: list[Register]) -> Register:
+        factors = (asm.add(value, -zero, into=value) for value, zero in zip((a, b), self.zero_points, strict=True))
+        return self.rescale.apply(asm, asm.op("mla", *factors, constants[0]), constants[1:])
+
+
+def elementwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
+    op = node.op
+    if isinstance(op, Lookup) and op.table.itemsize == 1 and node.inputs[0].size == node.output.size:
+        yield from _kernels(node, "lookup", op.table, partial(_lookup, core))
+    if not isinstance(op, Map) or [tensor.dtype for tensor in node.inputs + node.outputs] != [np.int8] * 3:
+        return
+    sizes = [tensor.size for tensor in node.inputs]
+    period = min(sizes) if min(sizes) < node.output.size else 0
+    if max(sizes) < node.output.size or (period and not _repeats_last_axis(op, node, sizes.index(period))):
+        return
+    if found := _as_sum(op) if isinstance(op, LinearPair) else _as_product(op, node):
+        combine, table = found
+        repeated = sizes.index(period) if period else None
+        function = partial(_pair, combine, repeated, period, core)
+        yield from _kernels(node, "add" if isinstance(combine, _Sum) else "multiply", table, function, period)
+
+
+def _repeats_last_axis(op: Map, node: Node, index: int) -> bool:
+    """As a gate or a bias for each channel does."""
+    period = op.shape(node)[-1]
+    return op.input_shapes(node)[index][-1] == node.inputs[index].size == period > 1
+
+
+def _as_sum(op: LinearPair) -> tuple[_Sum, Array] | None:
+    form = op.form
+    offset = form.offset - (op.low + 128 << form.shift)
+    corners = [form.first * a + form.second * b + offset for a in (-128, 127) for b in (-128, 127)]
+    if form.shift >= 32 or max(map(abs, corners)) >= 2**31:
+        return None
+    return _Sum(form.shift, op.low, op.high), as_words(np.array([form.first, form.second, offset], np.int64))
+
+
+def _as_product(op: Map, node: Node) -> tuple[_Product, Array] | None:
+    """Guesses that the formula is a MUL of the tensors' real values, and checks that on all 65,536 pairs."""
+    first, second, result = (tensor.quantization for tensor in node.inputs + node.outputs)
+    if not (first and second and result) or node.output.size < _FEWEST_PRODUCTS:
+        return None
+    values = np.arange(-128, 128, dtype=np.int8)
+    (outputs,) = op.formula.evaluate(values[:, None], values[None, :])
+    products = np.outer(values.astype(np.int32) - first.zero_point, values.astype(np.int32) - second.zero_point)
+    least, most, zero = (np.array([value], np.int64) for value in (products.min(), products.max(), 0))
+    for real, bounds in product(("float64", "float32"), ((-128, 127), (int(outputs.min()), int(outputs.max())))):
+        scales = np.array([first.scale, second.scale, result.scale], real)
+        scale = scales[0] * scales[1] / scales[2]
+        guess = Requantization(np.array([scale], np.float64), result.zero_point, *bounds, outputs.dtype)
+        if 0 < scale < 1 and (guess.apply(products[..., None])[..., 0] == outputs).all():
+            found = choose_rescaling(guess, Sums(least, most, zero), zero)
+            return (
+                (_Product((first.zero_point, second.zero_point), found.code), as_words(found.constants))
+                if found
+                else None
+            )
+    return None
+
+
+def _kernels(
+    node: Node, name: str, table: Array, function: Callable[[int], Assembled], period: int = 0
+) -> Iterator[Kernel]:
+    row = node.output.size // node.row_count
+
+    def kernel(run: int) -> Kernel:
+        def parts(rows: int) -> list[tuple[Assembled, int, int, int]]:
+            """Whole runs, and then what is left: the function, its first element, its elements and its run."""
+            whole = rows * row // run * run
+            stretches = (0, whole, run), (whole, rows * row - whole, 1)
+            return [(function(step), first, count, step) for first, count, step in stretches if count]
+
+        def emit(unit: Unit, call: Call) -> str:
+            pointers = [call.output(0), *map(call.input, range(len(node.inputs)))]
+            return "\n".join(
+                call_to(unit, name, code, layer_table(unit, node, table), *(at(p, first) for p in pointers), count)
+                for code, first, count, _ in parts(len(call.rows))
+            )
+
+        def cycles(rows: int) -> int:
+            return sum(code.cycles(trips=count // (period or step)) for code, _, count, step in parts(rows))
+
+        code_bytes = sum(code.code_bytes for code in {function(run), function(1 if row % run else run)})
+        return Kernel(f"{name} by {run}", emit, cache(cycles), code_bytes + table.nbytes, in_place=in_place)
+
+    in_place = node.inputs[0].size == node.output.size
+    return map(kernel, sorted({max(n for n in range(1, most + 1) if period % n == 0) for most in _RUNS}))
+
+
+def _batches(run: int) -> list[range]:
+    """Last first, so that the final accesses are at offset 0 and advance the pointers for nothing."""
+    return [range(first, min(first + _BATCH, run))[::-1] for first in reversed(range(0, run, _BATCH))]
+
+
+@cache
+def _lookup(core: Target, run: int) -> Assembled:
+    parameters = "const void *table", "void *output", "const void *input", "int count"
+    asm = Function(f"Looks bytes up, {run} at a time.", *parameters, core=core)
+    table, target, source, count = asm.arguments
+    with asm.until(target, asm.op("adds", count, target), "trips"):
+        for batch in _batches(run):
+            indices = [asm.load(source, i, "ldrb") for i in batch]
+            for i, value in zip(batch, [asm.load(table, index, "ldrb") for index in indices], strict=True):
+                asm.store(value, target, i, "strb")
+        asm.advance(source, run)
+        asm.advance(target, run)
+    return asm.finish()
+
+
+@cache
+def _pair(combine: _Sum | _Product, repeated: int | None, period: int, core: Target, run: int) -> Assembled:
+    """Registers: 3 pointers, 3 constants, and 8 for a batch's inputs. One input may repeat every `period` elements."""
+    parameters = "const uint32_t *form", "int8_t *output", "const int8_t *a", "const int8_t *b", "int count"
+    verb = "Adds" if isinstance(combine, _Sum) else "Multiplies"
+    asm = Function(f"{verb} bytes, {run} at a time.", *parameters, core=core)
+    form, target, *sources = asm.arguments
+    end = asm.save(asm.op("adds", asm.load(asm.stacked[0]), target))
+    constants = [asm.load(form, 4 * index) for index in range(3)]
+    with asm.until(target, end, "trips"):
+        with asm.repeat(period // run or 1, on_stack=True):
+            for batch in _batches(run):
+                pairs = [[asm.load(source, i, "ldrsb") for source in sources] for i in batch]
+                for i, value in zip(batch, [combine(asm, a, b, constants) for a, b in pairs], strict=True):
+                    asm.store(value, target, i, "strb")
+            for pointer in (*sources, target):
+                asm.advance(pointer, run)
+        if repeated is not None:
+            asm.add(sources[repeated], -period, into=sources[repeated])
+    return asm.finish()

@@ -1,0 +1,186 @@
+"""From a sum in a register to a stored output: the instructions, and the constants that each channel needs.
+
+A channel has a start, which its sum begins from, and up to two more words. A sum may come out of a kernel shifted left
+by a `gain` of 8, or negated, which negating the start and the multiplier undoes.
+"""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+
+import numpy as np
+
+from tinyq.backends.arm.assembler import Function
+from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, Sums, fit_lines
+from tinyq.backends.arm.registers import Register
+from tinyq.graph import Array, Node
+from tinyq.ops.convolution import Filter
+from tinyq.ops.requantization import Requantization, Rule
+
+_USUAL_SHIFT = 4
+
+
+class Method(Enum):
+    RAW = "raw"  # the accumulator is the output
+    LINE = "line"  # 2 instructions, where `fit_lines` finds them: nearly always after a ReLU
+    RECTIFIED = "rectified"  # 5: both roundings as they stand, where negative ties are clamped anyway
+    SIGNED = "signed"  # 6: negative ties too
+    STEEP = "steep"  # 10: scales of a half or more too
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """All that the code depends on, so that layers with equal ones can share it."""
+
+    method: Method
+    output_bytes: int = 4
+    shift: int = 0
+    zero_point: int = 0
+    low: int = 0
+    high: int = 0
+
+    @property
+    def words(self) -> int:
+        """For each channel, after its start."""
+        return 0 if self.method is Method.RAW else 2
+
+    @property
+    def typical(self) -> "Rescale":
+        """One that costs as much. Pricing offers by it lets layers of one shape assemble them once."""
+        is_narrowed = self.method is not Method.RAW and self.high - self.low < 256**self.output_bytes - 1
+        bounds = (-100, 100) if is_narrowed else (self.low, self.high)
+        return replace(self, shift=1, zero_point=0, low=bounds[0], high=bounds[1])
+
+    @property
+    def store(self) -> str:
+        return {1: "strb", 2: "strh", 4: "str"}[self.output_bytes]
+
+    def apply(self, asm: Function, total: Register, constants: list[Register], gain: int = 0) -> Register:
+        if self.method is Method.RAW:
+            return asm.op("asrs", total, gain) if gain else total
+        if self.method is Method.LINE:
+            return clamp(asm, asm.op("smmla", total, *constants), self.shift + gain, self.low, self.high)
+        offset = self.zero_point - self.low - (1 << 8 * self.output_bytes - 1)
+        multiplier, right = constants
+        if self.method is Method.STEEP:  # a shift reads only the low byte of its register; the next holds a left shift
+            value = asm.op("lsl", asm.op("asrs", total, gain) if gain else total, asm.op("lsrs", right, 8))
+            value = asm.op("smmulr", value, multiplier)
+            # Twice the half, less one below zero. With no shift it is 1 or 0, which adds nothing.
+            half = asm.op("add", asm.op("lsl", asm.constant(1), right), value, "asr #31")
+            value = asm.add(asm.op("asr", asm.op("add", value, half, "lsr #1"), right), offset)
+            return clamp(asm, value, 0, self.low, self.high, self.output_bytes)
+        value = asm.op("smmulr", asm.op("asrs", total, gain - 1) if gain else asm.op("lsls", total, 1), multiplier)
+        if self.method is Method.SIGNED:
+            value = asm.op("add", value, value, "asr #31")
+        value = asm.add(asm.op("asr", value, right), 2 * offset + 1)  # one bit short, so that adding 1 rounds
+        return clamp(asm, value, 1, self.low, self.high, self.output_bytes)
+
+
+def clamp(asm: Function, value: Register, shift: int, low: int, high: int, output_bytes: int = 1) -> Register:
+    """`value >> shift` must be offset so that `low` is the type's lowest value. Each bound is then one saturation."""
+    bits, top = 8 * output_bytes, (1 << 8 * output_bytes - 1) - 1
+    value = asm.op("ssat", bits, value, *([f"asr #{shift}"] if shift else []))
+    if high - low == 2 * top + 1:
+        return value
+    value = asm.op("ssat", bits, asm.add(value, 2 * top + 1 - (high - low)))
+    return asm.add(value, high - top, into=value)
+
+
+@dataclass(frozen=True, eq=False)
+class Rescaling:
+    code: Rescale
+    constants: Array  # int64, to be cut to 32 bits: for each channel, its start and `code.words` more
+
+
+def constant_filter(node: Node) -> tuple[Array, Array] | None:
+    """The weights and bias of a filter of the kind that these kernels take."""
+    assert isinstance(node.op, Filter)
+    image, weights, bias = node.inputs
+    requantization = node.op.requantization
+    if image.dtype != np.int8 or weights.data is None or bias.data is None or bias.dtype != np.int32:
+        return None
+    if requantization and (requantization.rule is not Rule.FIXED or requantization.dtype not in (np.int8, np.int16)):
+        return None
+    return weights.data, bias.data.ravel()
+
+
+def never_wraps(requantization: Requantization, sums: Sums) -> bool:
+    """Whether outputs rise with sums, which every proof here relies on."""
+    left = requantization.exponents.astype(np.int64).clip(0, 31)
+    return bool((sums.largest_accumulator < 2**31 >> left).all())
+
+
+def as_line(
+    requantization: Requantization,
+    sums: Sums,
+    gains: Array,
+    halves: Array | None = None,
+    usual_shift: int = _USUAL_SHIFT,
+) -> Rescaling | None:
+    if requantization.dtype != np.int8 or not never_wraps(requantization, sums):
+        return None
+    if requantization.low < requantization.zero_point - 8 and requantization.exponents.max() < 0:
+        return None  # ties that round both ways put a kink in the staircase, so a search would be wasted
+    # Layers with the same shift share their code. A line needs about log2(1 / scale^2) - 17 bits of it to be sure.
+    suffices = -2 * requantization.exponents.min() - 16 <= usual_shift < -1 - requantization.exponents.max()
+    lines = fit_lines(requantization, sums, gains, halves, usual_shift) if suffices else None
+    lines = lines or fit_lines(requantization, sums, gains, halves, LARGEST_SHIFT)
+    if lines is None:
+        return None
+    return Rescaling(Rescale(Method.LINE, 1, lines.shift, 0, requantization.low, requantization.high), lines.constants)
+
+
+def as_written(requantization: Requantization, sums: Sums, gains: Array) -> Rescaling | None:
+    """SMMULR of twice the accumulator is the first rounding, so the accumulator must have a bit to spare."""
+    if not never_wraps(requantization, sums):
+        return None
+    exponents, multipliers = requantization.exponents.astype(np.int64), requantization.multipliers.astype(np.int64)
+    left, right, starts = exponents.clip(min=0) + 1, (-exponents).clip(min=0), sums.offset << gains
+    too_large = sums.largest_accumulator >= 2**31 >> np.maximum(left, gains)
+    constant, lowest = sums.constant_outputs(requantization)
+    silent = constant & (lowest == requantization.zero_point)  # as channels with huge biases and tiny scales often are
+    if (too_large & ~silent).any():
+        return None
+    if (right[~silent] == 0).any():
+        method, shifts = Method.STEEP, left << 8 | right
+    else:
+        method = Method.SIGNED if requantization.low < requantization.zero_point else Method.RECTIFIED
+        shifts = (right - 1).clip(min=0)
+    bounds = requantization.zero_point, requantization.low, requantization.high
+    constants = np.stack([starts, np.where(too_large | (silent & (right == 0)), 0, multipliers), shifts], axis=1)
+    return Rescaling(Rescale(method, requantization.dtype.itemsize, 0, *bounds), constants)
+
+
+def choose_rescaling(
+    requantization: Requantization | None, sums: Sums, gains: Array, *, may_fit: bool = True
+) -> Rescaling | None:
+    """The quickest method that is proved exact, if any is."""
+    if requantization:
+        return (as_line(requantization, sums, gains) if may_fit else None) or as_written(requantization, sums, gains)
+    if ((gains > 0) & (sums.largest_accumulator >= 2**31 >> gains)).any():
+        return None
+    return Rescaling(Rescale(Method.RAW), (sums.offset << gains)[:, None])
+
+
+def choose_one_rescaling(requantization: Requantization, sums: Sums, gains: Array) -> Rescaling | None:
+    """For channels with one scale and alternating gains: constants that differ only in their starts."""
+    least, most = (np.full(2, end) for end in ((sums.least + sums.offset).min(), (sums.most + sums.offset).max()))
+    pair = requantization.select(np.arange(2)), Sums(least, most, 0 * least), gains[:2]
+    both = as_line(*pair, usual_shift=1) or as_written(*pair)
+    if both is None:
+        return None
+    constants = np.tile(both.constants, (len(gains) // 2, 1))
+    constants[:, 0] += sums.offset << gains
+    return Rescaling(both.code, constants)
+
+
+def without_idle_weights(weights: Array, sums: Sums, requantization: Requantization | None) -> tuple[Array, Sums]:
+    """Zeroes the weights of channels whose output is constant, so that they stand in the way of no shortcut."""
+    if not requantization or not never_wraps(requantization, sums):
+        return weights, sums
+    varies = ~sums.constant_outputs(requantization)[0]
+    offset = np.where(varies, sums.offset, sums.offset + sums.least)
+    return weights * varies[:, None], Sums(sums.least * varies, sums.most * varies, offset)
+
+
+def as_words(values: Array) -> Array:
+    return (values & 0xFFFFFFFF).astype(np.uint32)

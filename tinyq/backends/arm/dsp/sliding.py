@@ -1,0 +1,97 @@
+"""Slides one channel's weights, held in registers, along a row.
+
+Each input column is loaded once, and adds to the partial sums of the outputs that it lies under. A multiply-accumulate
+names its result apart from its addend, so the sums move along for nothing.
+"""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+from tinyq.backends.arm.assembler import Function
+from tinyq.backends.arm.dsp.rescaling import Rescale
+from tinyq.backends.arm.registers import Register
+from tinyq.ops.window import Axis
+from tinyq.targets import Target
+
+COLUMNS_SPELLED_OUT = (12, 6, 2)
+Half = tuple[Register, str]  # "b" for the bottom, or "t" for the top
+
+
+@dataclass(frozen=True)
+class Row:
+    x: Axis
+    inputs: int  # channels: as many as the outputs, or one
+    channels: int
+    zero_point: int
+    rescale: Rescale
+    columns: int  # the most to spell out
+    core: Target
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * self.rescale.output_bytes
+
+
+@dataclass(frozen=True)
+class Channel:
+    """For each kernel column: the weights of two input rows as a pair, or of one as a single, or of three as both."""
+
+    pairs: list[Register]
+    singles: list[Half]
+    start: Register
+    constants: list[Register]
+
+
+def slide(
+    asm: Function, row: Row, channel: Channel, source: Register, target: Register, steps: tuple[int, int]
+) -> None:
+    """Writes one row of outputs, and leaves the source and the target `steps` bytes on from where they began."""
+    x, partial = row.x, [Register() for _ in range(row.x.kernel - 1)]
+    source_moved = target_moved = 0
+
+    def inputs(column: int) -> tuple[Register, Register]:
+        if not 0 <= column < x.size:
+            padding = asm.constant((row.zero_point & 0xFFFF) * 0x10001)
+            return padding, padding
+        lines = range(2 * bool(channel.pairs) + bool(channel.singles))
+        values = [asm.load(source, (line * x.size + column) * row.inputs - source_moved, "ldrsb") for line in lines]
+        return asm.op("pkhbt", *values[:2], "lsl #16") if channel.pairs else values[0], values[-1]
+
+    def add_column(column: int) -> None:
+        (pair, single), sums, finished = inputs(column), [channel.start, *partial, Register()], None
+        for tap in reversed(range(x.kernel)):
+            output, between = divmod(column + x.pad - tap, x.stride)
+            if between or not 0 <= output < x.output_size:
+                continue
+            total = sums[tap]
+            if channel.pairs:
+                total = asm.op("smlad", pair, channel.pairs[tap], total, into=sums[tap + 1])
+            if channel.singles:
+                weight, half = channel.singles[tap]
+                asm.op(f"smlab{half}", single, weight, total, into=sums[tap + 1])
+            finished = output if tap == x.kernel - 1 else finished
+        if finished is not None:
+            result = row.rescale.apply(asm, sums[-1], channel.constants)
+            asm.store(result, target, finished * row.pixel_bytes - target_moved, row.rescale.store)
+
+    # Steady columns are real ones, all of whose outputs exist. Each `stride` of them finish one output.
+    steady = range(max(0, x.kernel - 1 - x.pad), min(x.size, x.output_size * x.stride - x.pad))
+    periods, most = len(steady) // x.stride, max(1, row.columns // x.stride)
+    unroll = min(range(1, most + 1), key=lambda n: (n + periods % n > most, periods // n, periods % n))
+    trips = periods // unroll if periods > most else 0
+    looped = steady[: trips * unroll * x.stride]
+    for is_looped, columns in groupby(
+        range(-x.pad, (x.output_size - 1) * x.stride + x.kernel - x.pad), looped.__contains__
+    ):
+        if not is_looped:
+            for column in columns:
+                add_column(column)
+            continue
+        with asm.until(target, asm.save(asm.add(target, trips * unroll * row.pixel_bytes)), trips):
+            for column in looped[: unroll * x.stride]:
+                add_column(column)
+            asm.advance(source, unroll * x.stride * row.inputs)
+            asm.advance(target, unroll * row.pixel_bytes)
+        source_moved, target_moved = len(looped) * row.inputs, trips * unroll * row.pixel_bytes
+    asm.advance(source, steps[0] - source_moved)
+    asm.advance(target, steps[1] - target_moved)

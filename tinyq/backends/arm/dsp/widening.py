@@ -1,0 +1,77 @@
+"""Copies int8 channels into 16-bit scratch, so that SMLAD can take them as they are loaded."""
+
+from functools import cache
+
+from tinyq.backends.arm.assembler import Assembled, Function
+from tinyq.backends.arm.registers import Register
+
+_WORDS_A_TRIP = 4
+
+
+def widened_order(channels: int) -> list[int]:
+    """Which channel each halfword holds: SXTB16 takes the even bytes of a word, and then the odd ones."""
+    whole = channels - channels % 4
+    return [first + i for first in range(0, whole, 4) for i in (0, 2, 1, 3)] + list(range(whole, channels))
+
+
+def widen(
+    asm: Function, source: Register, target: Register, runs: list[tuple[int, int]], channels: int
+) -> tuple[int, int]:
+    """Widens `channels` bytes at each pair of offsets. Returns how far it has moved the source and the target."""
+    words = max(1, _WORDS_A_TRIP // len(runs))
+    trips = channels // (4 * words) if channels * len(runs) > 8 * _WORDS_A_TRIP else 0
+    if trips:
+        with asm.repeat(trips):
+            _widen_straight(asm, source, target, runs, 4 * words)
+            asm.advance(source, 4 * words)
+            asm.advance(target, 8 * words)
+    done = 4 * words * trips
+    _widen_straight(asm, source, target, runs, channels - done)
+    return done, 2 * done
+
+
+def _widen_straight(asm: Function, source: Register, target: Register, runs: list[tuple[int, int]], count: int) -> None:
+    """Backwards, so that the last accesses are at offset 0, from where the pointers advance for nothing."""
+    whole = count - count % 4
+    pieces = [(a + i, b + 2 * i, i < whole) for a, b in runs for i in (*range(0, whole, 4), *range(whole, count))][::-1]
+    for first in range(0, len(pieces), _WORDS_A_TRIP):
+        batch = pieces[first : first + _WORDS_A_TRIP]
+        loaded = [asm.load(source, at, "ldr" if is_word else "ldrsb") for at, _, is_word in batch]
+        stores = []
+        for value, (_, to, is_word) in zip(loaded, batch, strict=True):
+            if is_word:
+                stores += [(asm.op("sxtb16", value, "ror #8"), to + 4, "str"), (asm.op("sxtb16", value), to, "str")]
+            else:
+                stores.append((value, to, "strh"))
+        for value, to, kind in stores:
+            asm.store(value, target, to, kind)
+
+
+@cache
+def widen_columns(channels: int, runs: tuple[tuple[int, int], ...], source_step: int, target_step: int) -> Assembled:
+    asm = Function(
+        f"Widens {len(runs)} x {channels} bytes a column.", "const int8_t *source", "void *target", "int columns"
+    )
+    source, target, columns = asm.arguments
+    with asm.count_down(columns, "columns"):
+        moved = widen(asm, source, target, list(runs), channels)
+        asm.advance(source, source_step - moved[0])
+        asm.advance(target, target_step - moved[1])
+    return asm.finish()
+
+
+@cache
+def pad_columns(halfwords: int, value: int, target_step: int, by_words: bool) -> Assembled:
+    asm = Function(f"Pads {halfwords} halfwords a column with {value}.", "int16_t *target", "int columns")
+    target, columns = asm.arguments
+    padding = asm.constant((value & 0xFFFF) * 0x10001)
+    kind, size = ("str", 4) if by_words else ("strh", 2)
+    count = 2 * halfwords // size
+    run = next(n for n in range(8, 0, -1) if count % n == 0)
+    with asm.count_down(columns, "columns"):
+        with asm.repeat(count // run):
+            for index in reversed(range(run)):
+                asm.store(padding, target, size * index, kind)
+            asm.advance(target, size * run)
+        asm.advance(target, target_step - 2 * halfwords)
+    return asm.finish()

@@ -1,0 +1,157 @@
+"""The cores that tinyq writes C for, and the chips that are built on them.
+
+This is the one place that knows a target by name. Everything else asks the record what it needs to know. It imports
+nothing heavy, so that `--help` stays quick.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum, Flag, auto
+
+from tinyq.options import require_choice
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What all cores with one instruction set share. `name` is also the folder in firmware/arch."""
+
+    name: str
+    title: str
+    gcc_commands: tuple[str, ...]  # the first that can link a program is used
+    gcc_remedy: str
+    qemu: str = ""
+
+
+ARM = Architecture(
+    "cortex-m",
+    "Arm",
+    ("arm-none-eabi-gcc",),
+    "install the Arm GNU Toolchain (Debian: gcc-arm-none-eabi and libnewlib-arm-none-eabi)",
+    "qemu-system-arm",
+)
+RISCV = Architecture(
+    "riscv",
+    "RISC-V",
+    (
+        "riscv64-unknown-elf-gcc --specs=picolibc.specs --picolibc-buildtype=release",
+        "riscv64-unknown-elf-gcc",
+        "riscv32-unknown-elf-gcc",
+        "riscv-none-elf-gcc",
+    ),
+    "install a bare-metal RISC-V GCC (Debian: gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf)",
+    "qemu-system-riscv32",
+)
+HOST = Architecture(
+    "host",
+    "this computer",
+    ("cc -march=native", "gcc -march=native", "cc"),
+    "install this computer's C compiler (Debian: gcc)",
+)
+
+
+class Feature(Flag):
+    """What code for a target may rely on, beyond its architecture's smallest core."""
+
+    NONE = 0
+    DSP = auto()  # Thumb-2 with SMLAD and its kin
+    PACKED_SIMD = auto()  # the RISC-V P extension, draft 0.5
+    DUAL_ISSUE = auto()
+
+
+class BackEnd(Enum):
+    """A family of tuned kernels. The portable ones are always on offer as well."""
+
+    ARM_DSP = auto()
+    RISCV = auto()
+
+
+@dataclass(frozen=True)
+class Flags:
+    """For each of the two compilers."""
+
+    gcc: str
+    zig: str
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    architecture: Architecture = field(repr=False)
+    flags_by_fpu: Mapping[str, Flags] = field(repr=False, compare=False)  # first, what chips with the core usually have
+    features: Feature = field(default=Feature.NONE, repr=False)
+    back_ends: tuple[BackEnd, ...] = field(default=(), repr=False)
+    unicorn_core: str = field(default="", repr=False)  # the name of its constant in the built-in emulator
+    lanes: int = field(default=4, repr=False)  # channels that its kernels take at once, and so like a multiple of
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_host(self) -> bool:
+        """Its code is plain C, which suits any core, and is tried out on this computer."""
+        return self.architecture is HOST
+
+    def has(self, feature: Feature) -> bool:
+        return feature in self.features
+
+    def runs(self, other: "Target") -> bool:
+        """Whether this core can run the code that is written for the other."""
+        return other.is_host or (other.architecture is self.architecture and self.has(other.features))
+
+
+def _arm_flags(cpu: str, **fpus: Flags) -> dict[str, Flags]:
+    gcc, zig = f"-mcpu=cortex-{cpu} -mthumb", f"-mcpu=cortex_{cpu}"
+    hard = {
+        name: Flags(f"{gcc} -mfpu={fpu.gcc} -mfloat-abi=hard", f"-target thumb-freestanding-eabihf {zig}+{fpu.zig}")
+        for name, fpu in fpus.items()
+    }
+    return hard | {"none": Flags(f"{gcc} -mfloat-abi=soft", f"-target thumb-freestanding-eabi {zig}")}
+
+
+def _riscv_flags(*fpus: str) -> dict[str, Flags]:
+    zig = "-target riscv32-freestanding-none -mcpu=generic_rv32+m+a+c+zicsr+zifencei"
+    flags = {
+        "none": Flags("-march=rv32imac -mabi=ilp32", zig),
+        "single": Flags("-march=rv32imafc -mabi=ilp32f", f"{zig}+f"),
+        "double": Flags("-march=rv32imafdc -mabi=ilp32d", f"{zig}+f+d"),
+    }
+    return {fpu: flags[fpu] for fpu in fpus}
+
+
+CORTEX_M4 = Target(
+    "cortex-m4",
+    ARM,
+    _arm_flags("m4", single=Flags("fpv4-sp-d16", "vfp4d16sp")),
+    Feature.DSP,
+    (BackEnd.ARM_DSP,),
+    "UC_CPU_ARM_CORTEX_M4",
+)
+CORTEX_M7 = Target(
+    "cortex-m7",
+    ARM,
+    _arm_flags("m7", single=Flags("fpv5-sp-d16", "fp_armv8d16sp"), double=Flags("fpv5-d16", "fp_armv8d16")),
+    Feature.DSP | Feature.DUAL_ISSUE,
+    (BackEnd.ARM_DSP,),
+    "UC_CPU_ARM_CORTEX_M7",
+)
+RV32IMAC = Target(
+    "rv32imac", RISCV, _riscv_flags("none", "single", "double"), Feature.NONE, (BackEnd.RISCV,), "UC_CPU_RISCV32_ANY"
+)
+D45 = replace(
+    RV32IMAC,
+    name="d45",
+    flags_by_fpu=_riscv_flags("double", "single", "none"),
+    features=Feature.PACKED_SIMD | Feature.DUAL_ISSUE,
+)
+PORTABLE = Target("portable", HOST, {"native": Flags("", "")})
+
+TARGETS = {target.name: target for target in (CORTEX_M4, CORTEX_M7, D45, RV32IMAC, PORTABLE)}
+TARGET_NAMES = tuple(TARGETS)
+DEFAULT_TARGET = CORTEX_M4
+
+
+def find_target(target: Target | str) -> Target:
+    if isinstance(target, Target):
+        return target
+    require_choice("target", target, TARGET_NAMES)
+    return TARGETS[target]
