@@ -100,9 +100,17 @@ class LinearForm:
     offset: int
     shift: int
 
+    @property
+    def words(self) -> dict[str, int]:
+        """The factors and the offset, as the unsigned words that `linear_sum` takes."""
+        return {name: getattr(self, name) % 2**32 for name in ("first", "second", "offset")}
+
     def __call__(self, a: Expr, b: Expr) -> Expr:
-        first, second, offset = (value % 2**32 for value in (self.first, self.second, self.offset))
-        return (a.cast(np.uint32) * first + b.cast(np.uint32) * second + offset).cast(np.int32) >> self.shift
+        return linear_sum(a, b, **self.words) >> self.shift
+
+
+def linear_sum(a: Expr, b: Expr, first: Expr | int, second: Expr | int, offset: Expr | int) -> Expr:
+    return (a.cast(np.uint32) * first + b.cast(np.uint32) * second + offset).cast(np.int32)
 
 
 @dataclass(frozen=True, eq=False, init=False)

@@ -16,46 +16,46 @@ Addresses = dict[Buffer, int]
 
 
 @dataclass(frozen=True)
-class Layout:
-    """Of one segment, with the layouts before it."""
+class Placement:
+    """Of one segment, with the placements before it."""
 
     addresses: Addresses
     work_address: int = 0
     slides: tuple[tuple[int, int, int], ...] = ()  # source, destination and size, in a safe order
     slid_bytes: int = 0  # so far
-    before: "Layout | None" = None
+    before: "Placement | None" = None
 
 
-def place(timeline: Timeline, inputs: list[Buffer], segments: list[Segment], arena_bytes: int) -> list[Layout]:
-    """The layout of the inputs, and then one for each segment."""
-    beam = [Layout(addresses) for addresses in _arrangements({}, inputs, None, arena_bytes)]
+def place(timeline: Timeline, inputs: list[Buffer], segments: list[Segment], arena_bytes: int) -> list[Placement]:
+    """The placement of the inputs, and then one for each segment."""
+    beam = [Placement(addresses) for addresses in _arrangements({}, inputs, None, arena_bytes)]
     for segment in segments:
         span = segment.chain.span
-        best: dict[frozenset[tuple[Buffer, int]], tuple[tuple[int, int], Layout]] = {}
+        best: dict[frozenset[tuple[Buffer, int]], tuple[tuple[int, int], Placement]] = {}
         for previous in beam:
             live = {buffer: at for buffer, at in previous.addresses.items() if timeline.last[buffer] >= span.start}
-            for layout in _layouts(previous, live, segment, arena_bytes):
-                kept = {buffer: at for buffer, at in layout.addresses.items() if timeline.last[buffer] >= span.stop}
-                rank = (layout.slid_bytes, -max(map(len, _gaps(kept, arena_bytes)), default=0))
+            for placement in _layouts(previous, live, segment, arena_bytes):
+                kept = {buffer: at for buffer, at in placement.addresses.items() if timeline.last[buffer] >= span.stop}
+                rank = (placement.slid_bytes, -max(map(len, _gaps(kept, arena_bytes)), default=0))
                 key = frozenset(kept.items())
                 if key not in best or rank < best[key][0]:
-                    best[key] = (rank, layout)
-        beam = [layout for _, layout in sorted(best.values(), key=lambda entry: entry[0])[:_BEAM_WIDTH]]
-    layouts = [beam[0]]
-    while layouts[-1].before:
-        layouts.append(layouts[-1].before)
-    return layouts[::-1]
+                    best[key] = (rank, placement)
+        beam = [placement for _, placement in sorted(best.values(), key=lambda entry: entry[0])[:_BEAM_WIDTH]]
+    placements = [beam[0]]
+    while placements[-1].before:
+        placements.append(placements[-1].before)
+    return placements[::-1]
 
 
-def _layouts(previous: Layout, live: Addresses, segment: Segment, arena_bytes: int) -> list[Layout]:
-    def around(addresses: Addresses) -> Iterator[Layout]:
+def _layouts(previous: Placement, live: Addresses, segment: Segment, arena_bytes: int) -> list[Placement]:
+    def around(addresses: Addresses) -> Iterator[Placement]:
         down = sorted((live[b], at, b.size) for b, at in addresses.items() if at < live[b])
         up = sorted(((live[b], at, b.size) for b, at in addresses.items() if at > live[b]), reverse=True)
         slid_bytes = previous.slid_bytes + sum(size for _, _, size in down + up)
         for placed in _arrangements(addresses, segment.chain.results, segment.overlap, arena_bytes):
             room = [gap.start for gap in _gaps(placed, arena_bytes) if len(gap) >= segment.work_bytes]
             if room or not segment.work_bytes:
-                yield Layout(placed, room[0] if room else 0, (*down, *up), slid_bytes, previous)
+                yield Placement(placed, room[0] if room else 0, (*down, *up), slid_bytes, previous)
 
     return list(around(live)) or list(around(_parted(live, segment.overlap, arena_bytes)))
 

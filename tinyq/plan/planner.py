@@ -6,13 +6,13 @@ from tinyq.backends import candidates
 from tinyq.errors import RequestError
 from tinyq.graph import Graph, Tensor
 from tinyq.payload import Place, Region
+from tinyq.plan.actions import build_stage
 from tinyq.plan.checker import check_plan
 from tinyq.plan.order import low_peak_order
-from tinyq.plan.placement import Layout, place
+from tinyq.plan.placement import Placement, place
 from tinyq.plan.plan import Plan
 from tinyq.plan.segments import Market, all_segments
 from tinyq.plan.selection import Frontier
-from tinyq.plan.staging import build_stage
 from tinyq.plan.storage import Storage, Timeline
 from tinyq.targets import Target
 
@@ -67,14 +67,19 @@ class Planner:
         arena_bytes, _, frontier = min(fitting, key=lambda choice: (choice[1], choice[0]))
         graph, storage = self._graph, self._storage
         segments = frontier.cheapest_within(arena_bytes)
-        layouts = place(frontier.timeline, storage.buffers(graph.inputs), segments, arena_bytes)
+        placements = place(frontier.timeline, storage.buffers(graph.inputs), segments, arena_bytes)
 
-        def places(tensors: tuple[Tensor, ...], layout: Layout) -> tuple[Place, ...]:
+        def places(tensors: tuple[Tensor, ...], placement: Placement) -> tuple[Place, ...]:
             return tuple(
-                Place(Region.ARENA, layout.addresses[storage.buffer[t]] + storage.offset[t], t.nbytes) for t in tensors
+                Place(Region.ARENA, placement.addresses[storage.buffer[t]] + storage.offset[t], t.nbytes)
+                for t in tensors
             )
 
-        stages = tuple(build_stage(segment, layout) for segment, layout in zip(segments, layouts[1:], strict=True))
-        plan = Plan(graph, stages, arena_bytes, places(graph.inputs, layouts[0]), places(graph.outputs, layouts[-1]))
+        stages = tuple(
+            build_stage(segment, placement) for segment, placement in zip(segments, placements[1:], strict=True)
+        )
+        plan = Plan(
+            graph, stages, arena_bytes, places(graph.inputs, placements[0]), places(graph.outputs, placements[-1])
+        )
         check_plan(plan)
         return plan

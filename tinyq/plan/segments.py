@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tinyq.backends.kernel import Kernel
 from tinyq.graph import Node
-from tinyq.integers import round_up
+from tinyq.integers import ceil_div, round_up
 from tinyq.plan.storage import Buffer, Timeline
 from tinyq.plan.streaming import Chain, Stream, Workspace
 
@@ -139,7 +139,7 @@ def _lowest_conceivable_peak(timeline: Timeline, chains: list[Chain]) -> int:
 
 
 def _heights(rows: int) -> list[int]:
-    ladder = {step << power for step in (1, 3) for power in range(rows.bit_length())} | {5, -(-rows // 2)}
+    ladder = {step << power for step in (1, 3) for power in range(rows.bit_length())} | {5, ceil_div(rows, 2)}
     return sorted(height for height in ladder if rows <= height * _MOST_ROUNDS and 2 * height <= rows + 1)
 
 

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from tinyq.graph import Array, Node, RowUse, Tensor
-from tinyq.integers import round_up
+from tinyq.integers import ceil_div, round_up
 from tinyq.plan.plan import reads, writes
 from tinyq.plan.storage import Buffer, Timeline
 
@@ -96,9 +96,14 @@ class Stream:
         self.rolling = {buffer: self._roll(buffer) for buffer in chain.rolling}
 
     def _pace(self, height: int) -> Array:
-        """Rows done, by node and round. Extra rounds let early nodes get ahead in bands of the usual height."""
+        """How many rows each node has done by the end of each round.
+
+        Demand runs backwards: the last node moves at its own pace, and every other does just the rows that its readers
+        need in that round. A window reaches ahead, so early nodes must get ahead. Starting the count well before round
+        zero lets them do that in bands of the usual height, and rounds in which nothing happens are dropped at the end.
+        """
         chain = self.chain
-        rounds = -(-chain.fewest_rows // height)
+        rounds = ceil_div(chain.fewest_rows, height)
         progress = np.arange(-2 * rounds, 2 * rounds + 1) * height
         ends: dict[int, Array] = {}
         for member in reversed(range(len(chain.nodes))):
@@ -109,7 +114,7 @@ class Stream:
                 if writer.member == member
                 for reader in chain.readers[buffer]
             ]
-            own_pace = -(-progress * chain.nodes[member].row_count // chain.fewest_rows)
+            own_pace = ceil_div(progress * chain.nodes[member].row_count, chain.fewest_rows)
             ends[member] = np.max(demands, axis=0) if demands else own_pace
         counts = np.array([[node.row_count] for node in chain.nodes])
         done = np.hstack([0 * counts, np.clip([ends[member] for member in sorted(ends)], 0, counts), counts])
@@ -131,13 +136,17 @@ class Stream:
         return np.where(finished, _NEVER, first + self.chain.timeline.storage.offset[access.tensor])
 
     def _roll(self, buffer: Buffer) -> RollingRows:
+        """A round holds the bytes from the first that a reader still needs to the last that has been written.
+
+        Those that the round before wrote are the halo, which is moved down to make room for the new rows.
+        """
         (writer,), readers = self.chain.writers[buffer], self.chain.readers[buffer]
         written = self._written(writer)
         needed = np.min([self._needed_from(reader) for reader in readers], axis=0)
         # Whole words keep every row as aligned as it would be in the whole tensor.
         grain = self.chain.timeline.storage.grain
         base = np.append(0, np.minimum(needed, written)[:-1] // grain * grain)
-        top = -(-written // grain) * grain
+        top = round_up(written, grain)
         halo = np.append(0, np.where(needed < written, top, 0)[:-1] - base[1:]).clip(0)
         return RollingRows(base, halo, int((top - base).max()), range(writer.member, readers[-1].member + 1))
 
@@ -145,7 +154,11 @@ class Stream:
         return Counter(height for height in np.diff(self.done[member]).tolist() if height)
 
     def lead(self, source: Buffer, result: Buffer) -> int:
-        """How far below its source a result must start so that it only ever overwrites bytes that are finished with."""
+        """How far below its source a result must start so that it only ever overwrites bytes that are finished with.
+
+        That is the most by which writing ever gets ahead of reading. A reader that comes before the writer has already
+        had its turn in the same round; any other has only had the one before.
+        """
         (writer,) = self.chain.writers[result]
         needed = np.min(
             [
@@ -183,5 +196,5 @@ def _rows_to_supply(writer: Access, reader: Access, reader_rows: Array) -> Array
     """Rows of work that the writer must have done. Not clipped, so that the pace carries on past both ends."""
     assert writer.use and reader.use
     read_rows = (reader_rows - 1) * reader.use.stride - reader.use.pad + reader.use.reach
-    written_rows = -(-read_rows * writer.use.rows // reader.use.rows)
-    return -(-(written_rows + writer.use.pad) // writer.use.stride)
+    written_rows = ceil_div(read_rows * writer.use.rows, reader.use.rows)
+    return ceil_div(written_rows + writer.use.pad, writer.use.stride)

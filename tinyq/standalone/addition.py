@@ -15,7 +15,7 @@ from tinyq.ops.elementwise import LinearForm
 from tinyq.ops.fpreq import clamped_with_mask, rounded_sum
 from tinyq.passes.linear_form import BYTES, TableForm, find_form
 from tinyq.standalone.checks import common_shape, require_scales, scalar, typed
-from tinyq.standalone.export import INVALID, Function, Standalone, Trial, refuse_if
+from tinyq.standalone.export import INVALID, EntryPoint, Standalone, Trial, refuse_if
 from tinyq.standalone.loops import DEFAULT_UNROLL, Mask, element_loops, finite_test, scale_test
 from tinyq.standalone.stimuli import mask_buffer, noise, null_trials
 from tinyq.targets import Target
@@ -199,7 +199,7 @@ def export(
     comment = f"""output = ((input1 - zero1) * scale1 + (input2 - zero2) * scale2) / output_scale + output_zero in
         float32, rounded with ties away from zero and clamped. The output may be an input. {mask.comment}
         Returns 0, or {INVALID} for a null pointer or {refused}."""
-    function = Function(name, [*_PARAMETERS, *mask.parameters], comment, "\n".join(body))
+    function = EntryPoint(name, [*_PARAMETERS, *mask.parameters], comment, "\n".join(body))
     return Standalone(
         unit, [function], lambda: _trials(_TRIAL_SCALES if scales is None else [scales], mask, unroll), total.method
     )

@@ -10,8 +10,9 @@ from tinyq.codegen.unit import Unit
 from tinyq.errors import RequestError
 from tinyq.formula import expression
 from tinyq.graph import Array
+from tinyq.integers import ceil_div
 from tinyq.standalone.checks import destination, require_integer, scalar, typed
-from tinyq.standalone.export import INVALID, Function, Standalone, Trial, refuse_if
+from tinyq.standalone.export import INVALID, EntryPoint, Standalone, Trial, refuse_if
 from tinyq.standalone.loops import DEFAULT_UNROLL, element_loops
 from tinyq.standalone.stimuli import SPECIAL_FLOATS, TYPICAL_SIZE, noise, null_trials
 from tinyq.targets import Target
@@ -40,7 +41,7 @@ def _require_line(line_bytes: int) -> None:
 
 def _share(address: int, size: int, part: int, parts: int, line_bytes: int) -> slice:
     per_line, before = line_bytes // 4, address % line_bytes // 4
-    each, spare = divmod(-(-(before + size) // per_line), parts)
+    each, spare = divmod(ceil_div(before + size, per_line), parts)
     return slice(*(max(0, (index * each + min(index, spare)) * per_line - before) for index in (part, part + 1)))
 
 
@@ -79,7 +80,7 @@ def export(name: str, target: Target, *, unroll: int = DEFAULT_UNROLL, line_byte
         element_loops(unit, _FORMULA, ["input"], unroll),
         "return 0;",
     ]
-    function = Function(
+    function = EntryPoint(
         name,
         ["size_t size", "const float *input", "float lower", "float upper", "float *output", "int part", "int parts"],
         f"""Raises each element to lower and then cuts it to upper. A NaN element stays, and a NaN bound does nothing.

@@ -11,8 +11,9 @@ from tinyq.codegen.unit import Unit, c_type, indent
 from tinyq.errors import RequestError
 from tinyq.formula.expression import Expr, Formula, maximum, minimum
 from tinyq.graph import Array, Shape
+from tinyq.integers import ceil_div
 from tinyq.standalone.checks import common_shape, destination, own_type, require_integer, typed
-from tinyq.standalone.export import INVALID, Function, Standalone, Trial
+from tinyq.standalone.export import INVALID, EntryPoint, Standalone, Trial
 from tinyq.standalone.loops import element_function
 from tinyq.standalone.stimuli import TYPICAL_SIZE, noise
 from tinyq.targets import Target
@@ -90,7 +91,7 @@ def _tile_counts(shape: Shape, tile: Sequence[int]) -> list[int]:
         raise RequestError(f"the tile {tile!r} needs a size for each axis of {shape}")
     for size in tile:
         require_integer("a tile's size", size, 1)
-    return [-(-size // step) for size, step in zip(shape, tile, strict=True)]
+    return [ceil_div(size, step) for size, step in zip(shape, tile, strict=True)]
 
 
 def clip(
@@ -140,7 +141,7 @@ def export(name: str, target: Target, *, dtype: str = "float32") -> Standalone:
     bounds = [text for side in _LIMITS for text in (f"const {element} *{side}", f"const int32_t *{side}_shape")]
     parameters = [*geometry, f"const {element} *input", *bounds, f"{element} *output"]
     functions = [
-        Function(
+        EntryPoint(
             name,
             parameters,
             f"""Raises each element to its lower bound and then cuts it to its upper. The output may be the input.
@@ -149,14 +150,14 @@ def export(name: str, target: Target, *, dtype: str = "float32") -> Standalone:
             nothing. Returns 0, or {INVALID} for a null pointer or shapes that do not broadcast.""",
             f"return {name}_tile(rank, shape, input, lower, lower_shape, upper, upper_shape, output, NULL, 0);",
         ),
-        Function(
+        EntryPoint(
             f"{name}_tile",
             [*parameters, tile_shape, "int32_t tile_index"],
             f"""The same for one tile of the whole arrays. Tiles are counted in C order, and cut short at the edges.
             Also returns {INVALID} for a tile that does not exist.""",
             _TILE.format(invalid=INVALID, rows=indent(_row_loops(unit, dtype), 3)),
         ),
-        Function(f"{name}_tile_count", [*geometry, tile_shape], "How many tiles there are, or -1.", _TILE_COUNT),
+        EntryPoint(f"{name}_tile_count", [*geometry, tile_shape], "How many tiles there are, or -1.", _TILE_COUNT),
     ]
     return Standalone(unit, functions, lambda: _trials(dtype), f"comparisons of {dtype}")
 

@@ -12,7 +12,7 @@ from tinyq.formula.expression import Expr, Formula, clamp, maximum, minimum
 from tinyq.graph import Array
 from tinyq.options import require_choice
 from tinyq.standalone.checks import scalar, typed
-from tinyq.standalone.export import INVALID, Function, Standalone, Trial, refuse_if
+from tinyq.standalone.export import INVALID, EntryPoint, Standalone, Trial, refuse_if
 from tinyq.standalone.loops import DEFAULT_UNROLL, element_loops
 from tinyq.standalone.stimuli import SPECIAL_FLOATS, TYPICAL_SIZE, noise, null_trials
 from tinyq.targets import Target
@@ -90,7 +90,7 @@ def export(
 ) -> Standalone:
     unit, formula = Unit(name), _formula(operation, activation)
     scalars = [f"float {parameter.name}" for parameter in formula.parameters[1:]]
-    function = Function(
+    function = EntryPoint(
         name,
         ["size_t size", "const float *input", *scalars, "float *output"],
         f"""For each x of the input: {OPERATIONS[operation][0]}{_ACTIVATION_TEXTS[activation]}. The output may be the

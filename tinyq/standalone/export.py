@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tinyq.codegen.unit import Unit, indent
+from tinyq.codegen.text import LINE_WIDTH, block, wrapped
+from tinyq.codegen.unit import Unit
 from tinyq.graph import Array
 from tinyq.targets import Target
 
 INVALID = 1  # the status for arguments that cannot be used
-_LINE_WIDTH = 112
 
 
 @dataclass(frozen=True)
-class Function:
+class EntryPoint:
     name: str
     parameters: Sequence[str]  # declarations, such as "const float *input"
     comment: str
@@ -22,7 +22,7 @@ class Function:
 
     @property
     def signature(self) -> str:
-        return wrapped(f"int {self.name}(", self.parameters, ",", ")")
+        return wrapped(f"int {self.name}({', '.join(self.parameters)})")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Trial:
 @dataclass(frozen=True)
 class Standalone:
     unit: Unit
-    functions: Sequence[Function]
+    functions: Sequence[EntryPoint]
     trials: Callable[[], Iterable[Trial]]  # the first is a typical call, by which speed is measured
     method: str  # says how it computes
     macros: Mapping[str, int] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Standalone:
         definitions = [
             f'{banner}\n#include "{self.name}.h"',
             self.unit.text().strip(),
-            *(f"{function.signature} {{\n{indent(function.body.strip())}\n}}" for function in self.functions),
+            *(block(function.signature, function.body) for function in self.functions),
         ]
         return {
             f"{self.name}.{extension}": "\n\n".join(filter(None, sections)) + "\n"
@@ -77,17 +77,8 @@ class Standalone:
 
 
 def _comment(text: str) -> str:
-    return textwrap.fill(" ".join(text.split()), _LINE_WIDTH, initial_indent="/* ", subsequent_indent=" * ") + " */"
-
-
-def wrapped(start: str, items: Sequence[str], separator: str, end: str) -> str:
-    """Lines are broken only between items."""
-    words = [item + separator for item in items[:-1]] + [items[-1] + end]
-    lines = [start + words[0]]
-    for word in words[1:]:
-        lines += [f"{lines.pop()} {word}"] if len(lines[-1]) + len(word) < _LINE_WIDTH else [indent(word, 2)]
-    return "\n".join(lines)
+    return textwrap.fill(" ".join(text.split()), LINE_WIDTH, initial_indent="/* ", subsequent_indent=" * ") + " */"
 
 
 def refuse_if(*conditions: str) -> str:
-    return wrapped("if (", conditions, " ||", f") return {INVALID};")
+    return wrapped(f"if ({' || '.join(conditions)}) return {INVALID};", after="||")

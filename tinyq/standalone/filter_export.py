@@ -11,12 +11,13 @@ import numpy as np
 
 from tinyq.backends import candidates
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.codegen.unit import Unit, indent
+from tinyq.codegen.text import loop
+from tinyq.codegen.unit import Unit
 from tinyq.errors import RequestError
 from tinyq.graph import Array, Node, Shape
 from tinyq.ops.convolution import Filter
 from tinyq.standalone.checks import require_integer
-from tinyq.standalone.export import INVALID, Function, Standalone, Trial, refuse_if
+from tinyq.standalone.export import INVALID, EntryPoint, Standalone, Trial, refuse_if
 from tinyq.standalone.filters import LAYOUTS, FilterLayer, filter_layer, pair, require_axes
 from tinyq.standalone.loops import Mask, element_function, scale_test
 from tinyq.standalone.stimuli import mask_buffer, noise, null_trials
@@ -113,7 +114,7 @@ def export(
         macros["MASK_BYTES"] = mask.pack(np.zeros(node.output.size, bool)).size
     return Standalone(
         unit,
-        [Function(name, parameters, comment, "\n".join(body))],
+        [EntryPoint(name, parameters, comment, "\n".join(body))],
         lambda: _trials(layer, stored[0].shape, make_layer if weights is None else None, mask, scratch_bytes),
         f"{kernel.name}, then float32 requantization",
         macros,
@@ -123,8 +124,8 @@ def export(
 def _requantize(unit: Unit, layer: FilterLayer, mask: Mask, rows: int) -> str:
     _, _, columns, filters = layer.node.output.shape
     store = mask.store(f"{element_function(unit, layer.formula(mask))}(sums[i + c], scales[c]", "done")
-    channels = f"for (size_t c = 0; c < {filters}; c++, done++) {{\n{indent(store)}\n}}"
-    return f"for (size_t i = 0; i < {rows * columns * filters}; i += {filters}) {{\n{indent(channels)}\n}}"
+    channels = loop(f"size_t c = 0; c < {filters}; c++, done++", store)
+    return loop(f"size_t i = 0; i < {rows * columns * filters}; i += {filters}", channels)
 
 
 def _band_loops(
@@ -151,7 +152,7 @@ def _band_loops(
         alike = list(group)
         first = use.span(alike[0]).start * input_row_bytes
         head = f"size_t offset = {first}; offset < {first + len(alike) * step}; offset += {step}"
-        yield f"for ({head}) {{\n{indent(text)}\n}}"
+        yield loop(head, text)
 
 
 def _trials(

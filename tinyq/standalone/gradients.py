@@ -9,9 +9,10 @@ from tinyq.codegen.unit import Unit, c_type
 from tinyq.errors import RequestError
 from tinyq.formula.expression import BOOL, Formula
 from tinyq.graph import Array
+from tinyq.integers import ceil_div
 from tinyq.ops.fpreq import masked
 from tinyq.standalone.checks import numbers, own_type, typed
-from tinyq.standalone.export import INVALID, Function, Standalone, Trial, refuse_if
+from tinyq.standalone.export import INVALID, EntryPoint, Standalone, Trial, refuse_if
 from tinyq.standalone.loops import DEFAULT_UNROLL, Mask, element_loops
 from tinyq.standalone.stimuli import TYPICAL_SIZE, noise, null_trials
 from tinyq.targets import Target
@@ -33,7 +34,7 @@ def apply_bitmask(gradient: ArrayLike, mask: ArrayLike) -> Array:
     """`apply_mask`, for a mask of one bit an element, lowest bit first."""
     values, packed = own_type("gradient", gradient), numbers("mask", mask)
     packed = packed.view(np.uint8) if packed.dtype == np.int8 else typed("mask", packed, np.uint8)
-    if packed.size != (needed := -(-values.size // 8)):
+    if packed.size != (needed := ceil_div(values.size, 8)):
         raise RequestError(f"the bitmask has {packed.size:,} bytes; {values.size:,} elements need {needed:,}")
     return apply_mask(values, np.unpackbits(packed, count=values.size, bitorder="little"))
 
@@ -44,7 +45,7 @@ def export(
     unit, element = Unit(name), c_type(dtype)
     loops = element_loops(unit, _formula(dtype), ["gradient"], unroll, mask)
     flag = "mask[i]" if mask is Mask.BYTES else "bit i % 8 of mask[i / 8]"
-    function = Function(
+    function = EntryPoint(
         name,
         ["size_t size", f"const {element} *gradient", "const int8_t *mask", f"{element} *output"],
         f"""output[i] = gradient[i] where {flag} is not zero, else 0. The output may be the gradient.
@@ -59,7 +60,7 @@ def _trials(mask: Mask, dtype: str, unroll: int) -> Iterator[Trial]:
     for size in (TYPICAL_SIZE, *range(3 * max(unroll, 8) + 1)):
         gradient = noise(random, size, dtype)
         if mask is Mask.BITS:
-            expected = apply_bitmask(gradient, flags := noise(random, -(-size // 8), np.int8))
+            expected = apply_bitmask(gradient, flags := noise(random, ceil_div(size, 8), np.int8))
         else:
             expected = apply_mask(gradient, flags := random.choice(np.array([0, 0, 1, -128], np.int8), size))
         arguments = [size, gradient, flags, gradient if size % 3 == 0 else noise(random, size, dtype)]

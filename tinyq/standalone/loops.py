@@ -6,11 +6,11 @@ from enum import Enum
 import numpy as np
 
 from tinyq.codegen.formula import formula_statements
+from tinyq.codegen.text import loop, wrapped
 from tinyq.codegen.unit import SELF, Unit, c_type, indent
 from tinyq.formula.expression import BOOL, Expr, Formula
 from tinyq.graph import Array
 from tinyq.standalone.checks import require_integer
-from tinyq.standalone.export import wrapped
 
 DEFAULT_UNROLL = 8
 _LARGEST_UNROLL = 1024
@@ -63,7 +63,7 @@ def element_function(unit: Unit, formula: Formula, hint: str = "element") -> str
         parameters.append(f"{c_type(formula.results[0].dtype)} *output")
         statements.append(f"*output = {values[0]};")
     body = indent("\n".join([*statements, f"return {returned};"]))
-    head = wrapped(f"static inline {c_type(formula.results[-1].dtype)} {SELF}(", parameters, ",", ")")
+    head = wrapped(f"static inline {c_type(formula.results[-1].dtype)} {SELF}({', '.join(parameters)})")
     return unit.define(hint, f"{head} {{\n{body}\n}}")
 
 
@@ -94,7 +94,7 @@ def element_loops(unit: Unit, formula: Formula, arrays: Sequence[str], unroll: i
     loops = {f"; size >= {unroll}; size -= {unroll}": "\n".join(block)}
     if unroll > 1:
         loops["int i = 0; i < (int)size; i++"] = written.store(call("i"), "i")
-    return "\n".join(f"for ({head}) {{\n{indent(body)}\n}}" for head, body in loops.items())
+    return "\n".join(loop(head, body) for head, body in loops.items())
 
 
 def _is_finite(x: Expr) -> Expr:

@@ -11,7 +11,7 @@ from tinyq.codegen.unit import indent
 from tinyq.devices.device import Cost, Device
 from tinyq.graph import Array
 from tinyq.payload import Payload, Place, Region
-from tinyq.standalone.export import Function, Standalone, Trial
+from tinyq.standalone.export import EntryPoint, Standalone, Trial
 from tinyq.targets import Target
 
 # The arena starts with a word for the return value and one for each argument; a pointer is an offset, or 0 for null.
@@ -51,7 +51,7 @@ class Difference:
         return f"call {self.call}, {self.where}: expected {self.expected}, found {self.found}"
 
 
-def _call(index: int, function: Function) -> str:
+def _call(index: int, function: EntryPoint) -> str:
     arguments = []
     for word, parameter in enumerate(function.parameters, start=1):
         kind, star, _ = parameter.rpartition("*")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support.payloads import WARNINGS, arena, device_running
-from tinyq.backends.arm.assembler import Function
+from tinyq.backends.arm.assembler import ThumbWriter
 from tinyq.backends.arm.registers import OutOfRegisters
 from tinyq.codegen.unit import SELF
 
@@ -24,7 +24,7 @@ def run(asm, words, arguments="arena"):
 
 
 def test_any_constant_can_be_made_or_added():
-    asm = Function("Constants.", "int32_t *words")
+    asm = ThumbWriter("Constants.", "int32_t *words")
     (words,) = asm.arguments
     for index, amount in enumerate(AMOUNTS):
         asm.store(asm.constant(amount), words, 8 * index)
@@ -34,7 +34,7 @@ def test_any_constant_can_be_made_or_added():
 
 
 def test_values_survive_loops_and_the_estimate_is_the_emulators():
-    asm = Function("Scaled sums.", "int32_t *words", "int a", "int b", "int c", "int rows")
+    asm = ThumbWriter("Scaled sums.", "int32_t *words", "int a", "int b", "int c", "int rows")
     words, scale = asm.arguments[:2]
     with asm.count_down(asm.stacked[0], "rows"):
         total = asm.constant(0)
@@ -49,7 +49,7 @@ def test_values_survive_loops_and_the_estimate_is_the_emulators():
 
 
 def test_a_load_is_never_moved_past_a_store():
-    asm = Function("Copies forwards.", "int32_t *words")
+    asm = ThumbWriter("Copies forwards.", "int32_t *words")
     (words,) = asm.arguments
     for offset in (0, 4):
         asm.store(asm.add(asm.load(words, offset), 1), words, offset + 4)
@@ -58,7 +58,7 @@ def test_a_load_is_never_moved_past_a_store():
 
 @pytest.mark.parametrize("count", [13, 14])
 def test_fourteen_registers_and_no_more(count):
-    asm = Function("Reverses.", "int32_t *words")
+    asm = ThumbWriter("Reverses.", "int32_t *words")
     (words,) = asm.arguments
     for index, value in enumerate([asm.load(words, 4 * index) for index in range(count)]):
         asm.store(value, words, 4 * (count - 1 - index))

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, Sums, first_hit, fit_lines, steps
+from tinyq.backends.analysis import Sums
+from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, first_hit, fit_lines, steps
 from tinyq.ops.requantization import Requantization
 
 INT8 = np.dtype(np.int8)

@@ -52,7 +52,7 @@ class Assembled:
         return round(sum(cycles * math.prod(trips[name] for name in names) for cycles, names in self.costs))
 
 
-class Function:
+class ThumbWriter:
     """Parameters are C declarations. The first four arrive in `arguments`, and the others in `stacked`."""
 
     def __init__(self, summary: str, *parameters: str, core: Target = CORTEX_M4) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, loops
+from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.codegen.formula import formula_statements
+from tinyq.codegen.text import loops
 from tinyq.codegen.unit import Unit, c_literal, c_type
 from tinyq.formula.expression import BOOL, Expr, Formula, Operation, TableEntry, clamp
 from tinyq.graph import Node
-from tinyq.ops.elementwise import LinearPair, Lookup, Map
+from tinyq.ops.elementwise import LinearPair, Lookup, Map, linear_sum
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,7 @@ class _Body:
 
 
 def _linear_pair(a: Expr, b: Expr, first: Expr, second: Expr, offset: Expr, shift: Expr, low: Expr, high: Expr) -> Expr:
-    total = a.cast(np.uint32) * first + b.cast(np.uint32) * second + offset
-    return clamp(total.cast(np.int32) >> shift, low, high).cast(np.int8)
+    return clamp(linear_sum(a, b, first, second, offset) >> shift, low, high).cast(np.int8)
 
 
 def _body(unit: Unit, op: Map) -> _Body:
@@ -37,9 +37,7 @@ def _body(unit: Unit, op: Map) -> _Body:
         table = {f"const {c_type(op.table.dtype)} *table": unit.constant("table", op.table)}
         return _Body("lookup", [], ["table[(uint8_t)x0]"], table)
     if isinstance(op, LinearPair):
-        values: dict[str, Any] = {
-            name: np.uint32(getattr(op.form, name) % 2**32) for name in ("first", "second", "offset")
-        }
+        values: dict[str, Any] = {name: np.uint32(word) for name, word in op.form.words.items()}
         values |= {"shift": np.int32(op.form.shift), "low": np.int32(op.low), "high": np.int32(op.high)}
         formula = Formula.of(_linear_pair, x0=np.int8, x1=np.int8, **{name: v.dtype for name, v in values.items()})
         arguments = {f"{c_type(v.dtype)} {name}": c_literal(v, v.dtype) for name, v in values.items()}

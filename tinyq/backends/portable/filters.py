@@ -11,18 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from tinyq.backends.analysis import Sums
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable import window
-from tinyq.backends.portable.text import (
-    CALL_BYTES,
-    CALL_CYCLES,
-    block,
-    call_function,
-    loops,
-    record,
-    scalar_function,
-    unsigned,
-)
+from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, record, scalar_function, unsigned
+from tinyq.codegen.text import block, loops
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.formula.expression import Expr, Formula, clamp
 from tinyq.graph import Array, Node
@@ -33,6 +26,8 @@ _REGISTER_LANES = 4
 _VECTOR_LANES = (16, 8, _REGISTER_LANES)
 _LAYER_BYTES = 36
 _LANE_BYTES = 24
+_PIXEL_CYCLES, _PASS_CYCLES, _RUN_CYCLES, _STEP_CYCLES, _STORE_CYCLES = 40, 25, 18, 7, 14
+_REQUANTIZE_CYCLES = {1: 45, 2: 60, 4: 90}  # by the bytes in an input
 
 
 @dataclass(frozen=True)
@@ -70,11 +65,11 @@ class _FilterKernel:
     def sum_type(self) -> str:
         """An int32 where the products cannot overflow it, and otherwise a type that wraps."""
         image, weights, bias = self.node.inputs
-        weight_total = 128 * weights.size // bias.size
-        if weights.data is not None and isinstance(self.op, Convolution):
-            weight_total = int(np.abs(weights.data.astype(np.int16)).reshape(bias.size, -1).sum(axis=1).max())
-        largest_input = (1 << 8 * image.dtype.itemsize - 1) + abs(self.op.input_zero_point)
-        return "int32_t" if weight_total * largest_input < 1 << 31 else unsigned(bias.dtype)
+        is_known = weights.data is not None and isinstance(self.op, Convolution)
+        filters = np.asarray(weights.data) if is_known else np.full((1, weights.size // bias.size), -128)
+        bits, zero_point = 8 * image.dtype.itemsize, self.op.input_zero_point
+        sums = Sums.of(filters, np.zeros(1), zero_point, centred=True, input_bits=bits)
+        return "int32_t" if sums.largest_accumulator.max() < 1 << 31 else unsigned(bias.dtype)
 
     @property
     def has_contiguous_rows(self) -> bool:
@@ -162,14 +157,19 @@ const int8_t *own = weights + (first_tap + (y * layer->kernel_x + {column}) * {s
         return call_function(unit, own.name, arguments, body)
 
     def _row_cycles(self) -> int:
+        """The loop nest's trips, each times what GCC's code for it takes on a Cortex-M4.
+
+        A pixel makes one pass for each set of lanes. A pass walks the weights in runs, and then finishes every lane.
+        """
         op, (image, weights, bias) = self.op, self.node.inputs
         is_depthwise = isinstance(op, Depthwise)
-        per_lane = (5 if is_depthwise else 3) + (4 if self.sum_type == "uint64_t" else 0)
-        products = weights.size // bias.size * (7 + self.lanes * per_lane)
-        runs = 0 if is_depthwise or self.has_contiguous_rows else op.window.taps
-        finishing = 14 if op.requantization is None else 45 + 15 * (image.dtype.itemsize - 1)
-        each_pass = 25 + products + 18 * (runs + op.window.y.kernel) + self.lanes * finishing
-        return op.window.x.output_size * (40 + bias.size // self.lanes * each_pass)
+        loads_and_multiply = 5 if is_depthwise else 3  # a convolution's lanes share their input
+        wide_add = 4 if self.sum_type == "uint64_t" else 0
+        products = weights.size // bias.size * (_STEP_CYCLES + self.lanes * (loads_and_multiply + wide_add))
+        runs = op.window.y.kernel + (0 if is_depthwise or self.has_contiguous_rows else op.window.taps)
+        finish = _STORE_CYCLES if op.requantization is None else _REQUANTIZE_CYCLES[image.dtype.itemsize]
+        each_pass = _PASS_CYCLES + products + _RUN_CYCLES * runs + self.lanes * finish
+        return op.window.x.output_size * (_PIXEL_CYCLES + bias.size // self.lanes * each_pass)
 
     def offer(self) -> Kernel:
         row_cycles = self._row_cycles()

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, block, call_function, loops, narrowest
+from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, narrowest
 from tinyq.codegen.formula import formula_statements
+from tinyq.codegen.text import block, loops
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.formula.expression import Formula, literal
 from tinyq.graph import Node

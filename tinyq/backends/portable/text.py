@@ -1,59 +1,40 @@
-"""Pieces of C that the portable kernels share."""
+"""How the portable kernels define their functions and pass their numbers."""
 
-import re
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinyq.codegen.formula import formula_statements
-from tinyq.codegen.unit import SELF, Unit, c_type, indent
+from tinyq.codegen.text import block, wrapped
+from tinyq.codegen.unit import SELF, Unit, c_type
 from tinyq.formula.expression import Formula
 
 CALL_CYCLES = 30
 CALL_BYTES = 24
 
 
-def _wrapped(text: str) -> str:
-    """Breaks a long line, after commas only."""
-    joined = re.sub("(?<!,) ", "\N{NO-BREAK SPACE}", text)
-    lines = textwrap.fill(joined, 112, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False)
-    return lines.replace("\N{NO-BREAK SPACE}", " ")
-
-
-def block(head: str, body: str) -> str:
-    return f"{head} {{\n{indent(body.strip())}\n}}".lstrip()
-
-
-def loops(counts: Mapping[str, object], body: str) -> str:
-    """Nested loops from zero, outermost first."""
-    for index, count in reversed(list(counts.items())):
-        body = block(f"for (int32_t {index} = 0; {index} < {count}; {index}++)", body)
-    return body
-
-
 def call_function(unit: Unit, hint: str, arguments: Mapping[str, object], body: str) -> str:
     """Defines a function, and gives the statement that calls it. `arguments` maps declarations to values."""
-    name = unit.define(hint, block(_wrapped(f"static void {SELF}({', '.join(arguments)})"), body))
-    return _wrapped(f"{name}({', '.join(map(str, arguments.values()))});")
+    name = unit.define(hint, block(wrapped(f"static void {SELF}({', '.join(arguments)})"), body))
+    return wrapped(f"{name}({', '.join(map(str, arguments.values()))});")
 
 
 def scalar_function(unit: Unit, hint: str, formula: Formula) -> str:
     """Defines a formula with one result as a function, and gives its name."""
     statements, (result,) = formula_statements(unit, formula, [p.name for p in formula.parameters])
     parameters = ", ".join(f"{c_type(p.dtype)} {p.name}" for p in formula.parameters)
-    head = _wrapped(f"static inline {c_type(formula.results[0].dtype)} {SELF}({parameters})")
+    head = wrapped(f"static inline {c_type(formula.results[0].dtype)} {SELF}({parameters})")
     return unit.define(hint, block(head, "\n".join([*statements, f"return {result};"])))
 
 
 def record(unit: Unit, hint: str, fields: Mapping[str, int]) -> dict[str, str]:
     """A layer's numbers as a constant structure: the argument that passes it as `layer`."""
     field_type = c_type(narrowest(fields.values(), (np.int16, np.int32)))
-    members = _wrapped(f"{field_type} {', '.join(fields)};")
+    members = wrapped(f"{field_type} {', '.join(fields)};")
     type_name = unit.define(f"{hint}_t", f"{block('typedef struct', members)} {SELF};")
     values = ", ".join(map(str, fields.values()))
-    name = unit.define(f"{hint}_layer", _wrapped(f"static const {type_name} {SELF} = {{{values}}};"))
+    name = unit.define(f"{hint}_layer", wrapped(f"static const {type_name} {SELF} = {{{values}}};"))
     return {f"const {type_name} *layer": f"&{name}"}
 
 

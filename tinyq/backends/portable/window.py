@@ -1,6 +1,6 @@
 """The loops over a sliding window, for filters and pools."""
 
-from tinyq.backends.portable.text import block
+from tinyq.codegen.text import block
 from tinyq.ops.window import Window
 
 

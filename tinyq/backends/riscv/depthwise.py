@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from tinyq.backends.geometry import cropped
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import OutOfRegisters
 from tinyq.backends.riscv.plane_filter import plane_function
@@ -24,11 +25,11 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Depthwise) or not (constants := fold_constants(node, simd)):
         return
-    (y, kernel_rows), (x, kernel_columns) = _crop(op.window.y), _crop(op.window.x)
+    (y, kernel_rows), (x, kernel_columns) = cropped(op.window.y), cropped(op.window.x)
     kernels = constants.weights[:, kernel_rows, kernel_columns, 0]
     # What was cropped met only padding, whose share of the bias must go with it.
-    cropped = constants.weights.sum(axis=(1, 2, 3), dtype="i8") - kernels.sum(axis=(1, 2), dtype="i8")
-    constants = replace(constants, biases=(constants.biases + op.input_zero_point * cropped).astype("<i4"))
+    dropped = constants.weights.sum(axis=(1, 2, 3), dtype="i8") - kernels.sum(axis=(1, 2), dtype="i8")
+    constants = replace(constants, biases=(constants.biases + op.input_zero_point * dropped).astype("<i4"))
     shape = Axis(0, 0, y.kernel, y.stride, y.dilation)
     base = Planes(constants.scaling, shape, x, op.window.channels, op.multiplier, op.input_zero_point, 1, 1)
     plans = [
@@ -43,17 +44,6 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
             yield plan.kernel()
         except OutOfRegisters:
             continue
-
-
-def _crop(axis: Axis) -> tuple[Axis, slice]:
-    """Without the outer taps that no output ever finds inside the image."""
-    last_start = (axis.output_size - 1) * axis.stride
-    first = max(0, (axis.pad - last_start) // axis.dilation)
-    end = max(first + 1, min(axis.kernel, (axis.size - 1 + axis.pad) // axis.dilation + 1))
-    cropped = replace(axis, kernel=end - first, pad=axis.pad - first * axis.dilation)
-    if max(cropped.pad, cropped.pad_after) >= cropped.reach:
-        return axis, slice(None)
-    return cropped, slice(first, end)
 
 
 @dataclass(frozen=True)

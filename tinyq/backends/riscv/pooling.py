@@ -1,12 +1,12 @@
 """Maximum and average pools of int8."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache
-from itertools import groupby
 
 import numpy as np
 
+from tinyq.backends.geometry import Stretch, stretches
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.function import Function
@@ -15,30 +15,10 @@ from tinyq.backends.riscv.sums import TAP_UNROLL, Totals, for_each_block
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool
-from tinyq.ops.window import Axis
 from tinyq.targets import Feature, Target
 
 _REGISTERS = 24
 _REGION_LIMIT = 9  # beyond which the portable loops are a better use of flash
-
-
-@dataclass(frozen=True)
-class _Region:
-    """Neighbouring outputs of one axis whose windows hold equally many taps inside the image."""
-
-    first_output: int
-    outputs: int
-    first_input: int
-    taps: int
-    stride: int
-
-
-def _regions(axis: Axis) -> list[_Region]:
-    """A window that is cut short stands alone, since its neighbour does not start a stride away."""
-    starts = range(-axis.pad, axis.output_size * axis.stride - axis.pad, axis.stride)
-    spans = [(i, max(start, 0), min(start + axis.kernel, axis.size) - max(start, 0)) for i, start in enumerate(starts)]
-    runs = [list(run) for _, run in groupby(spans, lambda span: -1 if span[2] == axis.kernel else span[0])]
-    return [_Region(run[0][0], len(run), run[0][1], run[0][2], axis.stride) for run in runs]
 
 
 @dataclass(frozen=True)
@@ -50,8 +30,11 @@ class _Pooling:
     channels: int
     input_width: int
     output_width: int
-    y: _Region
-    x: _Region
+    rows: int
+    columns: int
+    outputs: int  # in a row
+    y_stride: int
+    x_stride: int
 
 
 @lru_cache(maxsize=256)
@@ -67,11 +50,11 @@ def _pool_function(pool: _Pooling) -> Function:
             source.advance(channels)
 
         def row() -> None:
-            code.sweep(pool.x.taps, channels, [source], tap, TAP_UNROLL)
-            source.advance(row_bytes - pool.x.taps * channels)
+            code.sweep(pool.columns, channels, [source], tap, TAP_UNROLL)
+            source.advance(row_bytes - pool.columns * channels)
 
-        code.sweep(pool.y.taps, row_bytes, [source], row, TAP_UNROLL // pool.x.taps)
-        source.advance(-pool.y.taps * row_bytes)
+        code.sweep(pool.rows, row_bytes, [source], row, TAP_UNROLL // pool.columns)
+        source.advance(-pool.rows * row_bytes)
 
     reduce = (_maximum_writer if pool.is_maximum else _average_writer)(code, pool, source, target, for_each_tap)
 
@@ -82,16 +65,16 @@ def _pool_function(pool: _Pooling) -> Function:
 
     def pixel() -> None:
         for_each_block(code, channels, source, block, target)
-        source.advance((pool.x.stride - 1) * channels)
+        source.advance((pool.x_stride - 1) * channels)
 
     end = code.arguments[2]
     code.add_product(end, target.register, end, pool.output_width * channels)
     with code.until(code.variable(end, on_stack=False), "rows", target, source):
-        code.sweep(pool.x.outputs, channels, [target, source], pixel, 1)
-        source.advance(pool.y.stride * row_bytes - pool.x.outputs * pool.x.stride * channels)
-        target.advance((pool.output_width - pool.x.outputs) * channels)
+        code.sweep(pool.outputs, channels, [target, source], pixel, 1)
+        source.advance(pool.y_stride * row_bytes - pool.outputs * pool.x_stride * channels)
+        target.advance((pool.output_width - pool.outputs) * channels)
     kind = "maximum" if pool.is_maximum else "average"
-    return code.finish(f"{kind}_pool", f"The {kind} of {pool.y.taps}x{pool.x.taps} windows of {channels} channels")
+    return code.finish(f"{kind}_pool", f"The {kind} of {pool.rows}x{pool.columns} windows of {channels} channels")
 
 
 _ForEachTap = Callable[[Callable[[], None]], None]
@@ -131,7 +114,7 @@ def _maximum_writer(
 def _average_writer(
     code: Assembler, pool: _Pooling, source: Pointer, target: Pointer, for_each_tap: _ForEachTap
 ) -> Callable[[int], None]:
-    adder, count = Totals(code, pool.simd and pool.channels % 4 == 0), pool.y.taps * pool.x.taps
+    adder, count = Totals(code, pool.simd and pool.channels % 4 == 0), pool.rows * pool.columns
     divisor, half = code.new("li", count), code.new("li", count // 2)
     low, high = (code.new("li", limit) for limit in (pool.low, pool.high))
 
@@ -157,13 +140,13 @@ def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     if not isinstance(op, Pool) or node.output.dtype != np.int8 or node.inputs[0].is_constant:
         return
     y, x, channels = op.window.y, op.window.x, op.window.channels
-    if y.dilation * x.dilation > 1 or len(_regions(y)) * len(_regions(x)) > _REGION_LIMIT:
+    if y.dilation * x.dilation > 1 or len(stretches(y)) * len(stretches(x)) > _REGION_LIMIT:
         return
 
-    def parts(rows: range) -> Iterator[tuple[Function, _Region, _Region]]:
-        for down in _regions(y.band(rows)):
-            for across in _regions(x):
-                shape = _Region(0, 0, 0, down.taps, y.stride), replace(across, first_output=0, first_input=0)
+    def parts(rows: range) -> Iterator[tuple[Function, Stretch, Stretch]]:
+        for down in stretches(y.band(rows)):
+            for across in stretches(x):
+                shape = down.taps, across.taps, across.outputs, y.stride, x.stride
                 maximum = isinstance(op, MaxPool)
                 pool = _Pooling(simd, maximum, int(op.low), int(op.high), channels, x.size, x.output_size, *shape)
                 yield _pool_function(pool), down, across

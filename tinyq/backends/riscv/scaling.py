@@ -6,9 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
+from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Depthwise, Filter
-from tinyq.ops.requantization import Requantization, Rule
+from tinyq.ops.requantization import Requantization
 
 # The short forms multiply an accumulator by four, or read the sign of a product from its top byte.
 _ACCUMULATOR_LIMIT = 1 << 29
@@ -82,18 +83,15 @@ def as_words(*fields: Array) -> Array:
 @lru_cache(maxsize=4)
 def fold_constants(node: Node, simd: bool) -> Constants | None:
     """None for a filter that these kernels leave to the portable ones."""
-    op, (image, weights, bias) = node.op, node.inputs
+    op = node.op
     assert isinstance(op, Filter)
-    if image.dtype != np.int8 or image.is_constant or bias.dtype != np.int32:
+    if not (found := constant_filter(node)):
         return None
-    if weights.data is None or bias.data is None or not -128 <= op.input_zero_point <= 127:
-        return None
-    if op.requantization and op.requantization.rule is not Rule.FIXED:
-        return None
+    weights, bias = found
     kernel = op.window.y.kernel, op.window.x.kernel
-    filters = weights.data.reshape(-1, bias.size).T if isinstance(op, Depthwise) else weights.data
+    filters = weights.reshape(-1, bias.size).T if isinstance(op, Depthwise) else weights
     filters = filters.reshape(bias.size, *kernel, -1).copy()
-    biases = bias.data.ravel().astype(np.int64)
+    biases = bias.astype(np.int64)
     if op.requantization:
         scaling, multipliers, shifts = _choose_form(op.requantization, filters, biases, op.input_zero_point, simd)
     else:
@@ -109,16 +107,11 @@ def _choose_form(
     multipliers, right = (
         np.broadcast_to(values, biases.shape).copy() for values in (rule.multipliers, -rule.exponents)
     )
-    positive = np.maximum(filters, 0).sum(axis=(1, 2, 3), dtype=np.int64)
-    negative = np.minimum(filters, 0).sum(axis=(1, 2, 3), dtype=np.int64)
-    below, above = -128 - input_zero_point, 127 - input_zero_point
-    bounds = np.stack([biases + positive * below + negative * above, biases + positive * above + negative * below])
-    largest = np.abs(bounds).max(axis=0)
-    awkward = (largest >= _ACCUMULATOR_LIMIT) | (right < 1) | (right > _SHIFT_LIMIT)
+    sums = Sums.of(filters, biases, input_zero_point)
+    awkward = (sums.largest_accumulator >= _ACCUMULATOR_LIMIT) | (right < 1) | (right > _SHIFT_LIMIT)
     if awkward.any():
-        lowest, highest = rule.apply(bounds.astype(np.int32)).astype(np.int64)
-        never_wraps = largest < 2.0 ** (31 + np.minimum(right, 0))
-        fixed = awkward & never_wraps & (lowest == highest)
+        is_constant, lowest = sums.constant_outputs(rule)
+        fixed = awkward & sums.never_wrap(rule) & is_constant
         filters[fixed], multipliers[fixed], right[fixed] = 0, 1 << 30, 1
         biases[fixed] = 4 * (lowest[fixed] - rule.zero_point)
         awkward &= ~fixed

@@ -5,10 +5,6 @@ from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
 
 
-def at(pointer: str, offset: int) -> str:
-    return f"{pointer} + {offset}" if offset else pointer
-
-
 def call_to(unit: Unit, hint: str, function: Assembled, *arguments: object) -> str:
     return f"{unit.define(hint, function.text)}({', '.join(map(str, arguments))});"
 

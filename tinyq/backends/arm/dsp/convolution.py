@@ -4,16 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+from tinyq.backends.analysis import constant_filter
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled
-from tinyq.backends.arm.dsp.calls import at, call_to, layer_table
-from tinyq.backends.arm.dsp.rescaling import constant_filter
+from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.strips import Strip, call_driver, strip_for
-from tinyq.backends.arm.dsp.tiles import Product, Source, multiply
+from tinyq.backends.arm.dsp.tiles import Feed, Tile, multiply
 from tinyq.backends.arm.dsp.weights import Blocks, arrange
 from tinyq.backends.arm.dsp.widening import widen_columns, widened_order
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
+from tinyq.integers import ceil_div
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.targets import Target
 
@@ -24,8 +26,8 @@ _STRIP_MACS = (40_000, 6_000, 0)  # the work that makes a strip's overheads negl
 
 
 @cache
-def _priced(product: Product) -> Assembled:
-    return multiply(replace(product, layout=replace(product.layout, rescale=product.layout.rescale.typical)))
+def _priced(tile: Tile) -> Assembled:
+    return multiply(replace(tile, layout=replace(tile.layout, rescale=tile.layout.rescale.typical)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +35,8 @@ class _Tiling:
     """Pairs of pixels, and a slower function for one that is left over."""
 
     blocks: Blocks
-    pair: Product | None
-    single: Product
+    pair: Tile | None
+    single: Tile
 
     def cycles(self, pixels: int) -> int:
         pairs, singles = divmod(pixels, 2) if self.pair else (0, pixels)
@@ -48,14 +50,14 @@ class _Tiling:
 
     @cached_property
     def scratch_bytes(self) -> int:
-        return 4 * self.single.words * (2 if self.pair else 1) * (self.single.source is Source.COPY)
+        return 4 * self.single.words * (2 if self.pair else 1) * (self.single.feed is Feed.COPY)
 
 
-def _tiling(blocks: Blocks, single: Product, in_pairs: bool, loop_bytes: int) -> _Tiling:
-    def unrolled(product: Product, code_bytes: int) -> Product:
-        steps = len(product.taps) * (2 if product.source is Source.BYTES else 1)
+def _tiling(blocks: Blocks, single: Tile, in_pairs: bool, loop_bytes: int) -> _Tiling:
+    def unrolled(tile: Tile, code_bytes: int) -> Tile:
+        steps = len(tile.taps) * (2 if tile.feed is Feed.BYTES else 1)
         return replace(
-            product, unroll=max(1, round(code_bytes / (_BYTES_A_SUM * product.pixels * blocks.layout.lanes * steps)))
+            tile, unroll=max(1, round(code_bytes / (_BYTES_A_SUM * tile.pixels * blocks.layout.lanes * steps)))
         )
 
     if not in_pairs:
@@ -67,7 +69,7 @@ def _tiling(blocks: Blocks, single: Product, in_pairs: bool, loop_bytes: int) ->
 def _lanes(channels: int, in_pairs: bool) -> int:
     """The widest tile that wastes little on channels computed twice."""
     choices = (4, 2) if in_pairs else (8, 6, 4, 2)
-    return min(choices, key=lambda lanes: -(-channels // lanes) * (2 * lanes + 2))
+    return min(choices, key=lambda lanes: ceil_div(channels, lanes) * (2 * lanes + 2))
 
 
 def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
@@ -90,26 +92,26 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     blocks = arrange(filters, bias, op.input_zero_point, op.requantization, lanes, compact=window.output_pixels == 1)
     if blocks is None:
         return
-    product = Product(blocks.layout, core)
+    tile = Tile(blocks.layout, core)
     if strip:
         taps, words = strip.reads
-        single = replace(product, words=words, taps=taps, pixel_bytes=2 * halfwords, output_gap=channels * (groups - 1))
+        single = replace(tile, words=words, taps=taps, pixel_bytes=2 * halfwords, output_gap=channels * (groups - 1))
         widths = sorted({min(pixels, 2 + macs // (channels * depth) // 2 * 2) for macs in _STRIP_MACS})
         for loop_bytes in _LOOP_BYTES:
             tiling = _tiling(blocks, single, in_pairs, loop_bytes)
             yield from (_windowed(node, tiling, replace(strip, pixels=width)) for width in widths)
         return
     if pixels == 1 and depth % (2 * _DENSE_WORDS) == 0 and depth > 2 * _DENSE_WORDS:
-        yield _dense(node, blocks, replace(product, unroll=_DENSE_WORDS))
+        yield _dense(node, blocks, replace(tile, unroll=_DENSE_WORDS))
     else:
-        single = replace(product, source=Source.COPY, words=(depth + 1) // 2, pixel_bytes=depth)
+        single = replace(tile, feed=Feed.COPY, words=(depth + 1) // 2, pixel_bytes=depth)
         yield from (_pointwise(node, _tiling(blocks, single, in_pairs, loop_bytes)) for loop_bytes in _LOOP_BYTES)
     if pixels == 1 and depth % 4 == 0:
-        single = replace(product, source=Source.BYTES, words=depth // 4, pixel_bytes=depth)
+        single = replace(tile, feed=Feed.BYTES, words=depth // 4, pixel_bytes=depth)
         yield from (_pointwise(node, _tiling(blocks, single, False, loop_bytes // 2)) for loop_bytes in _LOOP_BYTES)
 
 
-def _dense(node: Node, blocks: Blocks, product: Product) -> Kernel:
+def _dense(node: Node, blocks: Blocks, tile: Tile) -> Kernel:
     """Dense layers are mostly weights, so the one function for them all is most of what can be saved."""
     depth = node.inputs[0].size
     widen = widen_columns(16, ((0, 0),), 16, 32)
@@ -118,11 +120,11 @@ def _dense(node: Node, blocks: Blocks, product: Product) -> Kernel:
         table = layer_table(unit, node, blocks.table(widened_order(depth)))
         widened = call_to(unit, "widen", widen, call.input(0), call.scratch, depth // 16)
         arguments = call.scratch, table, call.output(0), 1, at(call.scratch, 2 * depth)
-        return f"{widened}\n{call_to(unit, 'multiply', multiply(product), *arguments)}"
+        return f"{widened}\n{call_to(unit, 'multiply', multiply(tile), *arguments)}"
 
-    code = _priced(product)
+    code = _priced(tile)
     cycles = widen.cycles(columns=depth // 16) + code.cycles(
-        tiles=1, blocks=blocks.count, turns=depth // (2 * product.unroll)
+        tiles=1, blocks=blocks.count, turns=depth // (2 * tile.unroll)
     )
     flash_bytes = widen.code_bytes + code.code_bytes + blocks.table_bytes(depth)
     return Kernel("smlad dense", emit, lambda rows: cycles, flash_bytes, lambda rows: 2 * depth, in_place=True)
@@ -138,11 +140,11 @@ def _pointwise(node: Node, tiling: _Tiling) -> Kernel:
         pixels = len(call.rows) * width
         pairs = pixels // 2 if tiling.pair else 0
         calls = []
-        for product, first, tiles in ((tiling.pair, 0, pairs), (tiling.single, 2 * pairs, pixels - 2 * pairs)):
-            if product and tiles:
+        for tile, first, tiles in ((tiling.pair, 0, pairs), (tiling.single, 2 * pairs, pixels - 2 * pairs)):
+            if tile and tiles:
                 source, target = at(call.input(0), first * depth), at(call.output(0), first * channels)
-                scratch = [call.scratch] * (product.source is Source.COPY)
-                calls.append(call_to(unit, "multiply", multiply(product), source, table, target, tiles, *scratch))
+                scratch = [call.scratch] * (tile.feed is Feed.COPY)
+                calls.append(call_to(unit, "multiply", multiply(tile), source, table, target, tiles, *scratch))
         return "\n".join(calls)
 
     return Kernel(

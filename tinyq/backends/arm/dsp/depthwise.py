@@ -6,11 +6,12 @@ from functools import cache
 
 import numpy as np
 
+from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
-from tinyq.backends.arm.dsp.fitting import Sums
 from tinyq.backends.arm.dsp.planes import Plane, plane_function
-from tinyq.backends.arm.dsp.rescaling import as_words, choose_rescaling, constant_filter
+from tinyq.backends.arm.dsp.rescaling import choose_rescaling, low_words
+from tinyq.backends.geometry import cropped
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
@@ -21,19 +22,12 @@ from tinyq.targets import Target
 _WIDEST_TILES = (6, 2)
 
 
-def _trimmed(axis: Axis) -> tuple[Axis, slice]:
-    """Without the taps that only ever meet padding."""
-    first = max(0, -(((axis.output_size - 1) * axis.stride - axis.pad) // axis.dilation))
-    end = max(first + 1, min(axis.kernel, (axis.size - 1 + axis.pad) // axis.dilation + 1))
-    return replace(axis, kernel=end - first, pad=axis.pad - first * axis.dilation), slice(first, end)
-
-
 def depthwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Depthwise) or not (found := constant_filter(node)):
         return
     window, outputs = op.window, len(found[1])
-    (x, kept_columns), (y, kept_rows) = _trimmed(window.x), _trimmed(window.y)
+    (x, kept_columns), (y, kept_rows) = cropped(window.x), cropped(window.y)
     weights = found[0].reshape(window.y.kernel, window.x.kernel, outputs)[kept_rows, kept_columns].transpose(2, 0, 1)
     if not weights.size or not all(map(len, y.taps_inside() + x.taps_inside())) or y.size * (x.size + 1) >= 2**15:
         return  # an output that meets only padding, or a plane beyond the row table's 16 bits
@@ -90,7 +84,7 @@ def _table(spec: Plane, weights: Array, constants: Array) -> Array:
     """SXTB16 takes alternate bytes, so a word holds four weights of a row in the order 0, 2, 1, 3."""
     padded = np.pad(weights, ((0, 0), (0, 0), (0, spec.weight_row_bytes - weights.shape[2])))
     words = np.ascontiguousarray(padded.reshape(len(weights), -1, 4)[..., [0, 2, 1, 3]]).view("<u4")
-    return np.concatenate([as_words(constants), words.reshape(len(weights), -1)], axis=1)
+    return np.concatenate([low_words(constants), words.reshape(len(weights), -1)], axis=1)
 
 
 def _row_table(spec: Plane, band: Axis) -> Array:

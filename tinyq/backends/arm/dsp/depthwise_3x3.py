@@ -11,13 +11,14 @@ from functools import cache
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import Assembled, Function
-from tinyq.backends.arm.dsp.calls import at, call_to, layer_table
-from tinyq.backends.arm.dsp.fitting import Sums
-from tinyq.backends.arm.dsp.rescaling import Method, Rescaling, as_line, as_words, choose_rescaling, constant_filter
+from tinyq.backends.analysis import Sums, constant_filter
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
+from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.dsp.rescaling import Method, Rescaling, as_line, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.sliding import COLUMNS_SPELLED_OUT, Channel, Half, Row, slide
 from tinyq.backends.arm.registers import Register
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Convolution, Filter
@@ -42,7 +43,7 @@ def depthwise_3x3_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         return
     # SXTB16 makes of these a pair of rows 0 and 1 for each column, and then the first two weights of row 2.
     packed = np.ascontiguousarray(weights[:, [0, 1, 3, 4, 2, 6, 5, 7]]).view("<u4")
-    table = np.concatenate([packed, as_words(rescaling.constants)], axis=1)
+    table = np.concatenate([packed, low_words(rescaling.constants)], axis=1)
     for columns in COLUMNS_SPELLED_OUT:
         yield _kernel(node, y, Row(x, inputs, channels, op.input_zero_point, rescaling.code, columns, core), table)
 
@@ -91,7 +92,7 @@ def _kernel(node: Node, y: Axis, row: Row, table: Array) -> Kernel:
     return Kernel("sliding depthwise 3x3", emit, lambda rows: fixed + shared_out * rows // y.output_size, flash_bytes)
 
 
-def _load_channel(asm: Function, row: Row, table: Register) -> Channel:
+def _load_channel(asm: ThumbWriter, row: Row, table: Register) -> Channel:
     addend, multiplier, start, second, first = (asm.load(table, 4 * word) for word in reversed(range(_WORDS)))
     asm.advance(table, 4 * _WORDS)
     pairs = [asm.op("sxtb16", first), asm.op("sxtb16", first, "ror #8"), asm.op("sxtb16", second)]
@@ -103,7 +104,7 @@ def _load_channel(asm: Function, row: Row, table: Register) -> Channel:
 @cache
 def _inner_rows(row: Row, stride: int) -> Assembled:
     summary = f"Depthwise 3x3 on {row.x.size} x {row.channels}."
-    asm = Function(summary, *_PARAMETERS, "int rows", core=row.core)
+    asm = ThumbWriter(summary, *_PARAMETERS, "int rows", core=row.core)
     source, table, target, count = asm.arguments
     size, steps = row.rescale.output_bytes, (stride * row.x.size * row.inputs, row.x.output_size * row.pixel_bytes)
     source_back = asm.save(asm.add(asm.op("mul", count, asm.constant(steps[0])), -(row.inputs > 1)))
@@ -127,7 +128,7 @@ def _inner_rows(row: Row, stride: int) -> Assembled:
 def _padded_row(row: Row, kernel_rows: range | None) -> Assembled:
     """With no `kernel_rows`, it does top and bottom: rows 0 and 1, or if the first is `skipped`, 1 and 2."""
     summary = f"Depthwise 3x3 on {row.x.size} x {row.channels}, for a row that meets padding."
-    asm = Function(summary, *_PARAMETERS, "int skipped", core=row.core)
+    asm = ThumbWriter(summary, *_PARAMETERS, "int skipped", core=row.core)
     source, table, target, skipped = asm.arguments
     with asm.until(target, asm.save(asm.add(target, row.pixel_bytes)), row.channels):
         channel = _load_channel(asm, row, table)
@@ -142,7 +143,7 @@ def _padded_row(row: Row, kernel_rows: range | None) -> Assembled:
     return asm.finish()
 
 
-def _shift_rows_up(asm: Function, channel: Channel, skipped: Register) -> list[Half]:
+def _shift_rows_up(asm: ThumbWriter, channel: Channel, skipped: Register) -> list[Half]:
     """If the first row is `skipped`, rows 1 and 2 become the pairs. Returns the row that is then left over."""
     (left, middle, right), (last, _), (ninth, half) = channel.pairs, channel.singles[0], channel.singles[2]
     third = asm.op("sxth", ninth, *["ror #16"] * (half == "t"))

@@ -9,14 +9,15 @@ from functools import cache
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import Assembled, Function
+from tinyq.backends.analysis import Sums, constant_filter
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
-from tinyq.backends.arm.dsp.fitting import Sums
-from tinyq.backends.arm.dsp.rescaling import as_words, choose_rescaling, constant_filter
+from tinyq.backends.arm.dsp.rescaling import choose_rescaling, low_words
 from tinyq.backends.arm.dsp.sliding import COLUMNS_SPELLED_OUT, Channel, Row, slide
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
+from tinyq.integers import ceil_div
 from tinyq.ops.convolution import Depthwise
 from tinyq.targets import Target
 
@@ -40,7 +41,7 @@ def depthwise_line_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if not (rescaling := choose_rescaling(op.requantization, sums, np.zeros(channels, np.int64))):
         return
     packed = np.ascontiguousarray(np.pad(weights, ((0, 0), (0, -along.kernel % 4)))).view("<u4")
-    table = np.concatenate([packed, as_words(rescaling.constants)], axis=1)
+    table = np.concatenate([packed, low_words(rescaling.constants)], axis=1)
 
     def kernel(columns: int) -> Kernel:
         whole = Row(along, channels, channels, op.input_zero_point, rescaling.code, columns, core)
@@ -65,9 +66,9 @@ def depthwise_line_kernels(node: Node, core: Target) -> Iterator[Kernel]:
 def _function(row: Row) -> Assembled:
     taps, size = row.x.kernel, row.rescale.output_bytes
     parameters = "const int8_t *input", "const uint32_t *table", "void *output"
-    asm = Function(f"Depthwise 1x{taps} on {row.x.size} x {row.channels}.", *parameters, core=row.core)
+    asm = ThumbWriter(f"Depthwise 1x{taps} on {row.x.size} x {row.channels}.", *parameters, core=row.core)
     source, first, target = asm.arguments
-    table_slot, packed = asm.save(first), -(-taps // 4)
+    table_slot, packed = asm.save(first), ceil_div(taps, 4)
     with asm.until(target, asm.save(asm.add(target, row.pixel_bytes)), row.channels):
         table = asm.load(table_slot)
         words = [asm.load(table, 4 * index) for index in reversed(range(packed + 1 + row.rescale.words))][::-1]

@@ -9,13 +9,14 @@ from functools import cache
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import Assembled, Function
+from tinyq.backends.analysis import Sums, constant_filter
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
-from tinyq.backends.arm.dsp.fitting import Sums
-from tinyq.backends.arm.dsp.rescaling import Rescale, as_words, choose_rescaling, constant_filter
+from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
+from tinyq.integers import ceil_div
 from tinyq.ops.convolution import Depthwise
 from tinyq.targets import Target
 
@@ -35,7 +36,7 @@ def depthwise_pixel_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if not (rescaling := choose_rescaling(op.requantization, sums, np.zeros(channels, np.int64))):
         return
     # For each four channels: their starts, their weights, and their other constants.
-    constants = as_words(rescaling.constants).reshape(channels // 4, 4, -1)
+    constants = low_words(rescaling.constants).reshape(channels // 4, 4, -1)
     words = np.ascontiguousarray(weights).view("<u4").T
     table = np.concatenate([constants[..., 0], words, constants[..., 1:].reshape(len(words), -1)], axis=1)
 
@@ -50,9 +51,9 @@ def depthwise_pixel_kernels(node: Node, core: Target) -> Iterator[Kernel]:
 @cache
 def _function(taps: int, channels: int, rescale: Rescale, core: Target) -> Assembled:
     parameters = "const int8_t *input", "const uint32_t *table", "void *output"
-    asm = Function(f"Depthwise on the whole of {taps} x {channels}.", *parameters, core=core)
+    asm = ThumbWriter(f"Depthwise on the whole of {taps} x {channels}.", *parameters, core=core)
     source, table, target = asm.arguments
-    trips = -(-taps // _MOST_UNROLLED)
+    trips = ceil_div(taps, _MOST_UNROLLED)
 
     def add_taps(count: int) -> None:
         for tap in reversed(range(count)):

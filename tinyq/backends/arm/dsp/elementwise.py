@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import product
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import Assembled, Function
-from tinyq.backends.arm.dsp.calls import at, call_to, layer_table
-from tinyq.backends.arm.dsp.fitting import Sums
-from tinyq.backends.arm.dsp.rescaling import Rescale, as_words, choose_rescaling, clamp
+from tinyq.backends.analysis import Sums
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
+from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, clamp, low_words
 from tinyq.backends.arm.registers import Register
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
-from tinyq.ops.elementwise import LinearPair, Lookup, Map
-from tinyq.ops.requantization import Requantization
+from tinyq.ops.elementwise import LinearPair, Lookup, Map, ScaledProduct
 from tinyq.targets import Target
 
 _RUNS = (16, 1)  # elements a trip
@@ -32,7 +31,7 @@ class _Sum:
     low: int
     high: int
 
-    def __call__(self, asm: Function, a: Register, b: Register, constants: list[Register]) -> Register:
+    def __call__(self, asm: ThumbWriter, a: Register, b: Register, constants: list[Register]) -> Register:
         total = asm.op("mla", b, constants[1], asm.op("mla", a, constants[0], constants[2]))
         return clamp(asm, total, self.shift, self.low, self.high)
 
@@ -44,7 +43,7 @@ class _Product:
     zero_points: tuple[int, ...]
     rescale: Rescale
 
-    def __call__(self, asm: Function, a: Register, b: Register, constants: list[Register]) -> Register:
+    def __call__(self, asm: ThumbWriter, a: Register, b: Register, constants: list[Register]) -> Register:
         factors = (asm.add(value, -zero, into=value) for value, zero in zip((a, b), self.zero_points, strict=True))
         return self.rescale.apply(asm, asm.op("mla", *factors, constants[0]), constants[1:])
 
@@ -78,30 +77,17 @@ def _as_sum(op: LinearPair) -> tuple[_Sum, Array] | None:
     corners = [form.first * a + form.second * b + offset for a in (-128, 127) for b in (-128, 127)]
     if form.shift >= 32 or max(map(abs, corners)) >= 2**31:
         return None
-    return _Sum(form.shift, op.low, op.high), as_words(np.array([form.first, form.second, offset], np.int64))
+    return _Sum(form.shift, op.low, op.high), low_words(np.array([form.first, form.second, offset], np.int64))
 
 
 def _as_product(op: Map, node: Node) -> tuple[_Product, Array] | None:
-    """Guesses that the formula is a MUL of the tensors' real values, and checks that on all 65,536 pairs."""
-    first, second, result = (tensor.quantization for tensor in node.inputs + node.outputs)
-    if not (first and second and result) or node.output.size < _FEWEST_PRODUCTS:
+    meaning = op.meaning
+    if not isinstance(meaning, ScaledProduct) or node.output.size < _FEWEST_PRODUCTS:
         return None
-    values = np.arange(-128, 128, dtype=np.int8)
-    (outputs,) = op.formula.evaluate(values[:, None], values[None, :])
-    products = np.outer(values.astype(np.int32) - first.zero_point, values.astype(np.int32) - second.zero_point)
-    least, most, zero = (np.array([value], np.int64) for value in (products.min(), products.max(), 0))
-    for real, bounds in product(("float64", "float32"), ((-128, 127), (int(outputs.min()), int(outputs.max())))):
-        scales = np.array([first.scale, second.scale, result.scale], real)
-        scale = scales[0] * scales[1] / scales[2]
-        guess = Requantization(np.array([scale], np.float64), result.zero_point, *bounds, outputs.dtype)
-        if 0 < scale < 1 and (guess.apply(products[..., None])[..., 0] == outputs).all():
-            found = choose_rescaling(guess, Sums(least, most, zero), zero)
-            return (
-                (_Product((first.zero_point, second.zero_point), found.code), as_words(found.constants))
-                if found
-                else None
-            )
-    return None
+    ends = np.outer(*(np.array([-128, 127], np.int64) - zero_point for zero_point in meaning.zero_points))
+    zero = np.zeros(1, np.int64)
+    found = choose_rescaling(meaning.requantization, Sums(zero + ends.min(), zero + ends.max(), zero), zero)
+    return (_Product(meaning.zero_points, found.code), low_words(found.constants)) if found else None
 
 
 def _kernels(
@@ -141,7 +127,7 @@ def _batches(run: int) -> list[range]:
 @cache
 def _lookup(core: Target, run: int) -> Assembled:
     parameters = "const void *table", "void *output", "const void *input", "int count"
-    asm = Function(f"Looks bytes up, {run} at a time.", *parameters, core=core)
+    asm = ThumbWriter(f"Looks bytes up, {run} at a time.", *parameters, core=core)
     table, target, source, count = asm.arguments
     with asm.until(target, asm.op("adds", count, target), "trips"):
         for batch in _batches(run):
@@ -158,7 +144,7 @@ def _pair(combine: _Sum | _Product, repeated: int | None, period: int, core: Tar
     """Registers: 3 pointers, 3 constants, and 8 for a batch's inputs. One input may repeat every `period` elements."""
     parameters = "const uint32_t *form", "int8_t *output", "const int8_t *a", "const int8_t *b", "int count"
     verb = "Adds" if isinstance(combine, _Sum) else "Multiplies"
-    asm = Function(f"{verb} bytes, {run} at a time.", *parameters, core=core)
+    asm = ThumbWriter(f"{verb} bytes, {run} at a time.", *parameters, core=core)
     form, target, *sources = asm.arguments
     end = asm.save(asm.op("adds", asm.load(asm.stacked[0]), target))
     constants = [asm.load(form, 4 * index) for index in range(3)]

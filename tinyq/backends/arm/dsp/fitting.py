@@ -9,41 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tinyq.backends.analysis import Sums
 from tinyq.graph import Array
+from tinyq.integers import ceil_div
 from tinyq.ops.requantization import Requantization
 
 _FAR = 1 << 62
 LARGEST_SHIFT = 12  # keeps every product below within 63 bits
 _NUDGES = (0, 1, -1, 2, -2, 3, -3, 4, -4, 7, -7, 16, -16, 61, -61, 1 << 16 | 1)  # the last is for a single step
-
-
-@dataclass(frozen=True, eq=False)
-class Sums:
-    """For each channel, the bounds of what a kernel adds up, and the offset that makes an accumulator of it."""
-
-    least: Array
-    most: Array
-    offset: Array
-
-    @staticmethod
-    def of(weights: Array, bias: Array, zero_point: int, *, centred: bool = False) -> "Sums":
-        """Weights are a row for each channel. `centred` says that the kernel takes the zero point off its inputs."""
-        rows = weights.astype(np.int64)
-        positive, negative = rows.clip(min=0).sum(axis=1), rows.clip(max=0).sum(axis=1)
-        folded = zero_point * (positive + negative)
-        least, most = -128 * positive + 127 * negative, 127 * positive - 128 * negative
-        if centred:
-            return Sums(least - folded, most - folded, bias.astype(np.int64))
-        return Sums(least, most, bias.astype(np.int64) - folded)
-
-    @property
-    def largest_accumulator(self) -> Array:
-        return np.maximum(abs(self.least + self.offset), abs(self.most + self.offset))
-
-    def constant_outputs(self, requantization: Requantization) -> tuple[Array, Array]:
-        """Which channels have one output whatever the input, and each channel's least output."""
-        ends = requantization.apply((np.stack([self.least, self.most]) + self.offset).astype(np.int32))
-        return ends[0] == ends[1], ends[0].astype(np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +45,11 @@ def first_hit(step: int, modulus: int, low: int, high: int) -> int | None:
         return 0
     if step == 0:
         return None
-    k = -(-low // step)
+    k = ceil_div(low, step)
     if k * step <= high:
         return k
     wraps = first_hit(modulus, step, -high % step, -low % step)
-    return None if wraps is None else -(-(low + wraps * modulus) // step)
+    return None if wraps is None else ceil_div(low + wraps * modulus, step)
 
 
 def _split(multiplier: int, low: int, high: int, starts: range) -> tuple[int, int] | None:
@@ -93,37 +66,57 @@ def _split(multiplier: int, low: int, high: int, starts: range) -> tuple[int, in
 def fit_lines(
     requantization: Requantization, sums: Sums, gains: Array, low_halves: Array | None, most_shift: int
 ) -> Lines | None:
-    """For int8 outputs. `low_halves` dictates the low 16 bits of each start, so that they can double as a weight."""
-    constant, lowest = sums.constant_outputs(requantization)
+    """For int8 outputs. `low_halves` dictates the low 16 bits of each start, so that they can double as a weight.
+
+    The slope is the true scale, or failing that a slightly nudged one. For a given slope, every step of the staircase
+    bounds the line's intercept from above and from below. If a gap is left, `_split` looks for a start and an addend
+    that put the intercept in it.
+    """
+    is_constant, lowest = sums.constant_outputs(requantization)
     exponents = requantization.exponents.astype(np.int64)
-    shift = min(-1 - int(exponents[~constant].max(initial=-31)), most_shift)
+    shift = min(-1 - int(exponents[~is_constant].max(initial=-31)), most_shift)  # the steepest slope must fit 31 bits
     if shift < 0 or (np.maximum(-sums.least, sums.most) << gains).max() >= 2**31:
         return None
     halves = np.zeros_like(lowest) if low_halves is None else low_halves.astype(np.int64) & 0xFFFF
     spacing = 1 if low_halves is None else 1 << 16
+
+    # A channel with one output is a flat line: no slope, and that output as its addend.
     constants = np.stack([halves, 0 * halves, (lowest - requantization.low - 128) << (shift + gains)], axis=1)
-    idle = constant & (sums.least == sums.most) & (low_halves is None)  # these need no addend, so it can be a halfword
-    constants[idle] = constants[idle, 2:] * (4, 0, 0) + (0, 2**30, 0)
+    # Where the sum is constant too, a quarter of the start can stand in for the addend, which then fits a halfword.
+    is_idle = is_constant & (sums.least == sums.most) & (low_halves is None)
+    constants[is_idle] = constants[is_idle, 2:] * (4, 0, 0) + (0, 2**30, 0)
+
     ideal = np.rint(np.ldexp(requantization.multipliers.astype(np.float64), (exponents + 1 + shift).astype(np.int32)))
     edges = steps(requantization) - sums.offset[:, None]
-    levels = np.arange(edges.shape[1], dtype=np.int64) - 127
-    pending = np.flatnonzero(~constant)
+    pending = np.flatnonzero(~is_constant)
     for nudge in _NUDGES:
         if not len(pending):
             break
-        edge, least, most, gain = edges[pending], *(a[pending, None] for a in (sums.least, sums.most, gains))
+        least, most, gain = sums.least[pending], sums.most[pending], gains[pending]
         multipliers = (ideal[pending].astype(np.int64) + nudge).clip(1, 2**31 - 1)
-        slopes, heights = multipliers[:, None] << gain, levels << (32 + shift + gain)
-        lows = (heights - edge.clip(least, most) * slopes).max(axis=1, where=edge <= most, initial=-_FAR)
-        highs = (heights - 1 - (edge - 1).clip(least, most) * slopes).min(axis=1, where=edge > least, initial=_FAR)
-        firsts = 1 - 2**31 - (least << gain)[:, 0]
+        lows, highs = _intercepts(edges[pending], least, most, multipliers << gain, 32 + shift + gain)
+        # Any start will do that keeps the sum from wrapping, and has the low half that was asked for.
+        firsts, ends = 1 - 2**31 - (least << gain), 2**31 - (most << gain)
         firsts += (halves[pending] - firsts) % spacing
-        columns = (pending, multipliers, lows, highs, firsts, 2**31 - (most << gain)[:, 0])
         failed = []
-        for channel, multiplier, low, high, first, end in zip(*(column.tolist() for column in columns), strict=True):
+        for channel, multiplier, low, high, first, end in np.stack(
+            [pending, multipliers, lows, highs, firsts, ends], 1
+        ).tolist():
             if low <= high and (found := _split(multiplier, low, high, range(first, end, spacing))):
                 constants[channel] = found[0], multiplier, found[1]
             else:
                 failed.append(channel)
         pending = np.array(failed, np.int64)
     return None if len(pending) else Lines(shift, constants)
+
+
+def _intercepts(edges: Array, least: Array, most: Array, slopes: Array, fraction_bits: Array) -> tuple[Array, Array]:
+    """For each channel, the lowest and highest intercept with which its line makes every step that its sums reach.
+
+    The line must be at a level when the sum is at that level's edge, and still below it one sum earlier.
+    """
+    least, most, slopes = least[:, None], most[:, None], slopes[:, None]
+    heights = np.arange(edges.shape[1], dtype=np.int64) - 127 << fraction_bits[:, None]
+    lows = (heights - edges.clip(least, most) * slopes).max(axis=1, where=edges <= most, initial=-_FAR)
+    highs = (heights - 1 - (edges - 1).clip(least, most) * slopes).min(axis=1, where=edges > least, initial=_FAR)
+    return lows, highs

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby
 
-from tinyq.backends.arm.assembler import Assembled, Function
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.rescaling import Rescale
 from tinyq.backends.arm.registers import OutOfRegisters, Register, Slot
+from tinyq.integers import ceil_div
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
@@ -54,12 +55,14 @@ def plane_function(spec: Plane, widest: int) -> Assembled:
     count = spec.x.output_size
     widest = max(1, min(widest, _MOST_TILE_MACS // spec.x.kernel))
     for limit in range(widest, 0, -1):
-        tiles = -(-count // limit)
+        tiles = ceil_div(count, limit)
         if tiles > 3 and limit * spec.x.stride % 2 and limit > 1:
             continue
         for by_weight in (False, True):
             with suppress(OutOfRegisters):
-                return _assemble(replace(spec, tile=-(-count // tiles) if tiles <= 3 else limit, by_weight=by_weight))
+                return _assemble(
+                    replace(spec, tile=ceil_div(count, tiles) if tiles <= 3 else limit, by_weight=by_weight)
+                )
     raise AssertionError("a tile of one output always fits")
 
 
@@ -67,7 +70,7 @@ def _assemble(spec: Plane) -> Assembled:
     """Trips are rows "copied", output "rows", and "kernel_rows"."""
     summary = f"Depthwise {spec.kernel_rows}x{spec.x.kernel} on {spec.x.size} x {spec.channels}."
     parameters = "const int8_t *input", "const uint32_t *table", "void *output", "const uint16_t *rows", "void *plane"
-    asm = Function(summary, *parameters, core=spec.core)
+    asm = ThumbWriter(summary, *parameters, core=spec.core)
     source_slot, table_slot, target_slot, band_slot = map(asm.save, asm.arguments)
     with asm.repeat(spec.channels, on_stack=True):
         source = asm.load(source_slot)
@@ -85,7 +88,7 @@ def _assemble(spec: Plane) -> Assembled:
     return asm.finish()
 
 
-def _copy_plane(asm: Function, spec: Plane, source: Register, plane: Register, rows: Register) -> None:
+def _copy_plane(asm: ThumbWriter, spec: Plane, source: Register, plane: Register, rows: Register) -> None:
     offset = asm.constant((-spec.zero_point & 0xFFFF) * 0x10001) if spec.zero_point else None
 
     def copy(count: int) -> None:
@@ -110,7 +113,7 @@ def _copy_plane(asm: Function, spec: Plane, source: Register, plane: Register, r
         copy(spec.x.size - trips * _COPY_RUN)
 
 
-def _output_row(asm: Function, spec: Plane, entry_slot: Slot, table_slot: Slot, output_slot: Slot) -> None:
+def _output_row(asm: ThumbWriter, spec: Plane, entry_slot: Slot, table_slot: Slot, output_slot: Slot) -> None:
     x, inside, slots = spec.x, spec.x.taps_inside(), (table_slot, output_slot)
 
     def tile(first: int) -> tuple[int, list[_Tap]]:
@@ -144,7 +147,13 @@ def _output_row(asm: Function, spec: Plane, entry_slot: Slot, table_slot: Slot, 
 
 
 def _sum_tile(
-    asm: Function, spec: Plane, taps: list[_Tap], inputs: Register, weights: Register, count: Register, table_slot: Slot
+    asm: ThumbWriter,
+    spec: Plane,
+    taps: list[_Tap],
+    inputs: Register,
+    weights: Register,
+    count: Register,
+    table_slot: Slot,
 ) -> list[Register]:
     table = asm.load(table_slot)
     sums = [asm.load(table) for _ in range(taps[-1][0] + 1)]
@@ -156,7 +165,7 @@ def _sum_tile(
     return sums
 
 
-def _store_tile(asm: Function, spec: Plane, sums: list[Register], table_slot: Slot, output_slot: Slot) -> None:
+def _store_tile(asm: ThumbWriter, spec: Plane, sums: list[Register], table_slot: Slot, output_slot: Slot) -> None:
     table, output = asm.load(table_slot), asm.load(output_slot)
     constants = [asm.load(table, 4 + 4 * index) for index in range(spec.rescale.words)]
     results = [spec.rescale.apply(asm, total, constants) for total in sums]
@@ -168,7 +177,7 @@ def _store_tile(asm: Function, spec: Plane, sums: list[Register], table_slot: Sl
 
 
 def _kernel_row(
-    asm: Function, spec: Plane, taps: list[_Tap], inputs: Register, weights: Register, sums: list[Register]
+    asm: ThumbWriter, spec: Plane, taps: list[_Tap], inputs: Register, weights: Register, sums: list[Register]
 ) -> None:
     @cache
     def word(base: Register, index: int) -> Register:

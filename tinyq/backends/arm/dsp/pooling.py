@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby, product
+from itertools import product
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import Assembled, Function
-from tinyq.backends.arm.dsp.calls import at, call_to
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
+from tinyq.backends.arm.dsp.calls import call_to
 from tinyq.backends.arm.dsp.rescaling import clamp
 from tinyq.backends.arm.registers import Register
+from tinyq.backends.geometry import stretches
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool
@@ -40,37 +42,24 @@ class _Region:
     core: Target
 
 
-def _stretches(axis: Axis) -> list[tuple[int, int, int, int]]:
-    """For outputs with alike windows: the first input, the window's length, the first output, and how many."""
-
-    def inside(output: int) -> range:
-        first = output * axis.stride - axis.pad
-        return range(max(0, -first), min(axis.kernel, axis.size - first))
-
-    runs = [(taps, list(outputs)) for taps, outputs in groupby(range(axis.output_size), inside)]
-    return [(run[0] * axis.stride - axis.pad + taps.start, len(taps), run[0], len(run)) for taps, run in runs]
-
-
 def pool_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Pool) or node.output.dtype != np.int8:
         return
     y, x, channels = op.window.y, op.window.x, op.window.channels
-    if channels < 4 or op.window.taps > _MOST_TAPS or len(_stretches(y)) * len(_stretches(x)) > _MOST_REGIONS:
+    if channels < 4 or op.window.taps > _MOST_TAPS or len(stretches(y)) * len(stretches(x)) > _MOST_REGIONS:
         return
     if y.dilation * x.dilation > 1:
         return
 
     def calls(band: Axis) -> Iterator[tuple[Assembled, int, int, int, int]]:
-        for (top, rows, row, height), (left, columns, column, width) in product(_stretches(band), _stretches(x)):
-            region = _Region(isinstance(op, MaxPool), rows, columns, y.stride, x, channels, op.low, op.high, core)
-            yield (
-                _pool(region),
-                (top * x.size + left) * channels,
-                (row * x.output_size + column) * channels,
-                height,
-                width,
+        for down, across in product(stretches(band), stretches(x)):
+            region = _Region(
+                isinstance(op, MaxPool), down.taps, across.taps, y.stride, x, channels, op.low, op.high, core
             )
+            source = (down.first_input * x.size + across.first_input) * channels
+            target = (down.first_output * x.output_size + across.first_output) * channels
+            yield _pool(region), source, target, down.outputs, across.outputs
 
     def emit(unit: Unit, call: Call) -> str:
         return "\n".join(
@@ -79,7 +68,7 @@ def pool_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         )
 
     whole = list(calls(y))
-    fixed = sum(function.cycles(rows=0, columns=0) for function, *_ in whole) // len(_stretches(y))
+    fixed = sum(function.cycles(rows=0, columns=0) for function, *_ in whole) // len(stretches(y))
     total = sum(function.cycles(rows=height, columns=width) for function, *_, height, width in whole)
     code_bytes = sum(function.code_bytes for function in {function for function, *_ in whole})
     yield Kernel("simd pool", emit, lambda rows: fixed + (total - fixed) * rows // y.output_size, code_bytes)
@@ -90,7 +79,7 @@ def _pool(spec: _Region) -> Assembled:
     """If the channels are not whole words, the last word steps back over the one before."""
     kind = "Maximum" if spec.is_maximum else "Average"
     summary = f"{kind} of {spec.rows}x{spec.columns} on {spec.x.size} x {spec.channels}."
-    asm = Function(summary, "const int8_t *input", "int8_t *output", "int rows", "int columns", core=spec.core)
+    asm = ThumbWriter(summary, "const int8_t *input", "int8_t *output", "int rows", "int columns", core=spec.core)
     source_slot, target_slot, rows, columns = map(asm.save, asm.arguments)
     channels, x, words = spec.channels, spec.x, spec.channels // 4
     offsets = [(row * x.size + column) * channels for row in range(spec.rows) for column in range(spec.columns)][::-1]
@@ -124,7 +113,7 @@ def _constants(spec: _Region) -> list[int]:
 
 
 def _maximum(
-    asm: Function,
+    asm: ThumbWriter,
     spec: _Region,
     bounds: list[Register],
     source: Register,
@@ -145,7 +134,7 @@ def _maximum(
 
 
 def _average(
-    asm: Function,
+    asm: ThumbWriter,
     spec: _Region,
     constants: list[Register],
     source: Register,
@@ -163,7 +152,7 @@ def _average(
         asm.store(results[channel], target, to + channel, "strb")
 
 
-def _add_bytes(asm: Function, sums: list[Register], word: Register) -> None:
+def _add_bytes(asm: ThumbWriter, sums: list[Register], word: Register) -> None:
     """The first sum holds channels 0 and 2, and the second 1 and 3."""
     asm.op("sxtab16", sums[0], word, into=sums[0])
     asm.op("sxtab16", sums[1], word, "ror #8", into=sums[1])
@@ -197,7 +186,7 @@ def sum_kernels(node: Node, core: Target) -> Iterator[Kernel]:
 @cache
 def _sum(channels: int, resumes: bool, core: Target) -> Assembled:
     summary = f"{'Adds to the sums of' if resumes else 'Sums'} {channels} channels."
-    asm = Function(summary, "const int8_t *input", "int32_t *output", "int terms", core=core)
+    asm = ThumbWriter(summary, "const int8_t *input", "int32_t *output", "int terms", core=core)
     first, target_slot, terms = map(asm.save, asm.arguments)
     words = next(n for n in (4, 3, 2, 1) if channels % (4 * n) == 0)
     with asm.repeat(channels // (4 * words), on_stack=True):

@@ -9,12 +9,12 @@ from enum import Enum
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import Function
-from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, Sums, fit_lines
+from tinyq.backends.analysis import Sums
+from tinyq.backends.arm.assembler import ThumbWriter
+from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, fit_lines
 from tinyq.backends.arm.registers import Register
-from tinyq.graph import Array, Node
-from tinyq.ops.convolution import Filter
-from tinyq.ops.requantization import Requantization, Rule
+from tinyq.graph import Array
+from tinyq.ops.requantization import Requantization
 
 _USUAL_SHIFT = 4
 
@@ -54,7 +54,7 @@ class Rescale:
     def store(self) -> str:
         return {1: "strb", 2: "strh", 4: "str"}[self.output_bytes]
 
-    def apply(self, asm: Function, total: Register, constants: list[Register], gain: int = 0) -> Register:
+    def apply(self, asm: ThumbWriter, total: Register, constants: list[Register], gain: int = 0) -> Register:
         if self.method is Method.RAW:
             return asm.op("asrs", total, gain) if gain else total
         if self.method is Method.LINE:
@@ -75,7 +75,7 @@ class Rescale:
         return clamp(asm, value, 1, self.low, self.high, self.output_bytes)
 
 
-def clamp(asm: Function, value: Register, shift: int, low: int, high: int, output_bytes: int = 1) -> Register:
+def clamp(asm: ThumbWriter, value: Register, shift: int, low: int, high: int, output_bytes: int = 1) -> Register:
     """`value >> shift` must be offset so that `low` is the type's lowest value. Each bound is then one saturation."""
     bits, top = 8 * output_bytes, (1 << 8 * output_bytes - 1) - 1
     value = asm.op("ssat", bits, value, *([f"asr #{shift}"] if shift else []))
@@ -91,24 +91,6 @@ class Rescaling:
     constants: Array  # int64, to be cut to 32 bits: for each channel, its start and `code.words` more
 
 
-def constant_filter(node: Node) -> tuple[Array, Array] | None:
-    """The weights and bias of a filter of the kind that these kernels take."""
-    assert isinstance(node.op, Filter)
-    image, weights, bias = node.inputs
-    requantization = node.op.requantization
-    if image.dtype != np.int8 or weights.data is None or bias.data is None or bias.dtype != np.int32:
-        return None
-    if requantization and (requantization.rule is not Rule.FIXED or requantization.dtype not in (np.int8, np.int16)):
-        return None
-    return weights.data, bias.data.ravel()
-
-
-def never_wraps(requantization: Requantization, sums: Sums) -> bool:
-    """Whether outputs rise with sums, which every proof here relies on."""
-    left = requantization.exponents.astype(np.int64).clip(0, 31)
-    return bool((sums.largest_accumulator < 2**31 >> left).all())
-
-
 def as_line(
     requantization: Requantization,
     sums: Sums,
@@ -116,7 +98,7 @@ def as_line(
     halves: Array | None = None,
     usual_shift: int = _USUAL_SHIFT,
 ) -> Rescaling | None:
-    if requantization.dtype != np.int8 or not never_wraps(requantization, sums):
+    if requantization.dtype != np.int8 or not sums.never_wrap(requantization).all():
         return None
     if requantization.low < requantization.zero_point - 8 and requantization.exponents.max() < 0:
         return None  # ties that round both ways put a kink in the staircase, so a search would be wasted
@@ -131,7 +113,7 @@ def as_line(
 
 def as_written(requantization: Requantization, sums: Sums, gains: Array) -> Rescaling | None:
     """SMMULR of twice the accumulator is the first rounding, so the accumulator must have a bit to spare."""
-    if not never_wraps(requantization, sums):
+    if not sums.never_wrap(requantization).all():
         return None
     exponents, multipliers = requantization.exponents.astype(np.int64), requantization.multipliers.astype(np.int64)
     left, right, starts = exponents.clip(min=0) + 1, (-exponents).clip(min=0), sums.offset << gains
@@ -175,12 +157,12 @@ def choose_one_rescaling(requantization: Requantization, sums: Sums, gains: Arra
 
 def without_idle_weights(weights: Array, sums: Sums, requantization: Requantization | None) -> tuple[Array, Sums]:
     """Zeroes the weights of channels whose output is constant, so that they stand in the way of no shortcut."""
-    if not requantization or not never_wraps(requantization, sums):
+    if not requantization or not sums.never_wrap(requantization).all():
         return weights, sums
     varies = ~sums.constant_outputs(requantization)[0]
     offset = np.where(varies, sums.offset, sums.offset + sums.least)
     return weights * varies[:, None], Sums(sums.least * varies, sums.most * varies, offset)
 
 
-def as_words(values: Array) -> Array:
+def low_words(values: Array) -> Array:
     return (values & 0xFFFFFFFF).astype(np.uint32)

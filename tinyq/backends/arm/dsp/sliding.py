@@ -7,7 +7,7 @@ names its result apart from its addend, so the sums move along for nothing.
 from dataclasses import dataclass
 from itertools import groupby
 
-from tinyq.backends.arm.assembler import Function
+from tinyq.backends.arm.assembler import ThumbWriter
 from tinyq.backends.arm.dsp.rescaling import Rescale
 from tinyq.backends.arm.registers import Register
 from tinyq.ops.window import Axis
@@ -43,7 +43,7 @@ class Channel:
 
 
 def slide(
-    asm: Function, row: Row, channel: Channel, source: Register, target: Register, steps: tuple[int, int]
+    asm: ThumbWriter, row: Row, channel: Channel, source: Register, target: Register, steps: tuple[int, int]
 ) -> None:
     """Writes one row of outputs, and leaves the source and the target `steps` bytes on from where they began."""
     x, partial = row.x, [Register() for _ in range(row.x.kernel - 1)]

@@ -12,6 +12,7 @@ from functools import cached_property
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled
 from tinyq.backends.arm.dsp.widening import pad_columns, widen_columns, widened_order
 from tinyq.backends.kernel import Call
+from tinyq.codegen.text import either, loop
 from tinyq.codegen.unit import SELF, Unit, c_type, indent
 from tinyq.graph import Node
 from tinyq.ops.convolution import Filter
@@ -194,14 +195,14 @@ class Strip:
 
         def each_row() -> str:
             text = f"int row = top + ky * {y.dilation};\nint16_t *line = {line} + ky * {self.line_halfwords};\n"
-            text += _either(f"row >= 0 && row < {height}", copy(1), f"{pad(1)}(line, columns);") if pads_y else copy(1)
+            text += either(f"row >= 0 && row < {height}", copy(1), f"{pad(1)}(line, columns);") if pads_y else copy(1)
             return loop(f"int ky = 0; ky < {y.kernel}; ky++", text)
 
         if self._lines_at_once == 1:
             return "\n".join([*lines, each_row()])
         at_once = f"int row = top;\nint16_t *line = {line};\n{copy(y.kernel)}"
         inside = f"top >= 0 && top + {y.reach} <= {height}"
-        return "\n".join([*lines, _either(inside, at_once, each_row()) if pads_y else at_once])
+        return "\n".join([*lines, either(inside, at_once, each_row()) if pads_y else at_once])
 
 
 def define_driver(unit: Unit, node: Node, scratch: str, body: str) -> str:
@@ -219,14 +220,6 @@ def call_driver(name: str, table: str, call: Call, y: Axis) -> str:
 
 def _is_padded(axis: Axis) -> bool:
     return bool(axis.pad or axis.pad_after)
-
-
-def loop(head: str, body: str) -> str:
-    return f"for ({head}) {{\n{indent(body)}\n}}"
-
-
-def _either(condition: str, then: str, otherwise: str) -> str:
-    return f"if ({condition}) {{\n{indent(then)}\n}} else {{\n{indent(otherwise)}\n}}"
 
 
 def strip_for(window: Window, groups: int) -> Strip:

@@ -8,26 +8,26 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 
-from tinyq.backends.arm.assembler import Assembled, Function
-from tinyq.backends.arm.dsp.weights import HIGH_GAIN, Layout
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
+from tinyq.backends.arm.dsp.weights import HIGH_GAIN, TableLayout
 from tinyq.backends.arm.dsp.widening import widen
 from tinyq.backends.arm.registers import Register, Slot
 from tinyq.targets import Target
 
 
-class Source(Enum):
+class Feed(Enum):
     STRIP = "strip"  # already widened
     COPY = "copy"  # int8 pixels, which each tile first widens into scratch
     BYTES = "bytes"  # int8 pixels, unpacked as they are used: no scratch
 
 
 @dataclass(frozen=True)
-class Product:
+class Tile:
     """A pixel's input is `words` consecutive words, at each of the byte offsets in `taps`."""
 
-    layout: Layout
+    layout: TableLayout
     core: Target
-    source: Source = Source.STRIP
+    feed: Feed = Feed.STRIP
     pixels: int = 1
     words: int = 0  # 0 for a single pixel of any multiple of `unroll`, which ends where a fifth argument says
     taps: tuple[int, ...] = (0,)
@@ -38,13 +38,13 @@ class Product:
 
     @property
     def read_stride(self) -> int:
-        return 4 * self.words if self.source is Source.COPY else self.pixel_bytes
+        return 4 * self.words if self.feed is Feed.COPY else self.pixel_bytes
 
 
 class _Table:
     """Reads a table in order. The pointer stays on the last word read, so that a load can also move it."""
 
-    def __init__(self, asm: Function, pointer: Register) -> None:
+    def __init__(self, asm: ThumbWriter, pointer: Register) -> None:
         self.asm, self.pointer, self.offset = asm, pointer, 0
         pointer.is_aligned = True
 
@@ -61,53 +61,53 @@ class _Table:
 
 
 @cache
-def multiply(product: Product) -> Assembled:
+def multiply(tile: Tile) -> Assembled:
     """Trips are "tiles", "blocks" of channels and, for an input of any length, "turns"."""
-    layout = product.layout
+    layout = tile.layout
     parameters = ["const void *input", "const uint32_t *table", "void *output", "int tiles"]
-    summary = f"Multiplies tiles of {product.pixels} x {layout.lanes} (pixels x channels)."
-    fifth = ["void *scratch"] if product.source is Source.COPY else [] if product.words else ["const void *input_end"]
-    asm = Function(summary, *parameters, *fifth, core=product.core)
+    summary = f"Multiplies tiles of {tile.pixels} x {layout.lanes} (pixels x channels)."
+    fifth = ["void *scratch"] if tile.feed is Feed.COPY else [] if tile.words else ["const void *input_end"]
+    asm = ThumbWriter(summary, *parameters, *fifth, core=tile.core)
     inputs, head, output, tiles = asm.arguments
     output_slot, tiles_slot = asm.save(output), asm.save(tiles)
     table_end = asm.save(asm.add(asm.op("adds", head, asm.load(head)), -4))
     shared = [asm.save(asm.load(head, 4 + 4 * i)) for i in range(layout.shared_words)]
     table_start = asm.save(asm.add(head, 4 * len(shared), into=head))
     # Like the table's pointer, the input's stays a word behind, so that its last load also moves it.
-    input_slot = asm.save(inputs) if product.source is Source.COPY else None
+    input_slot = asm.save(inputs) if tile.feed is Feed.COPY else None
     if not input_slot:
         asm.add(inputs, -4, into=inputs)
-    first, trips, unroll = _plan_loop(product.words, product.unroll) if product.words else (0, 0, product.unroll)
+    first, trips, unroll = _plan_loop(tile.words, tile.unroll) if tile.words else (0, 0, tile.unroll)
     with asm.count_down(tiles_slot, "tiles"):
         if input_slot:
-            inputs = _copy_pixels(asm, product, input_slot)
+            inputs = _copy_pixels(asm, tile, input_slot)
         table = _Table(asm, asm.load(table_start))
-        if product.words:
-            loop_end = asm.save(asm.add(inputs, 4 * product.words)) if trips else None
+        if tile.words:
+            loop_end = asm.save(asm.add(inputs, 4 * tile.words)) if trips else None
         else:
             loop_start, loop_end = asm.save(inputs), asm.save(asm.add(asm.load(asm.stacked[0]), -4))
         with asm.until(table.pointer, table_end, "blocks"):
             starts = [table.next() for _ in range(layout.lanes)]
             sums: dict[tuple[int, int], Register] = {(0, lane): start for lane, start in enumerate(starts)}
-            _accumulate(asm, product, inputs, table, sums, first)
+            _accumulate(asm, tile, inputs, table, sums, first)
             if loop_end:
-                for pixel in range(1, product.pixels if not first else 0):
+                for pixel in range(1, tile.pixels if not first else 0):
                     sums |= {(pixel, lane): asm.op("mov", start) for lane, start in enumerate(starts)}
                 table.settle()
                 asm.advance(inputs, 4 * first)
                 with asm.until(inputs, loop_end, trips or "turns"):
-                    _accumulate(asm, product, inputs, table, sums, unroll)
+                    _accumulate(asm, tile, inputs, table, sums, unroll)
                     table.settle()
                     asm.advance(inputs, 4 * unroll)
-                if product.words:
-                    asm.advance(inputs, -4 * product.words)
+                if tile.words:
+                    asm.advance(inputs, -4 * tile.words)
                 else:
                     asm.load(loop_start, into=inputs)
-            _store_outputs(asm, product, table, sums, shared, output_slot)
-        if skipped := (product.pixels - 1) * product.channels + product.pixels * product.output_gap:
+            _store_outputs(asm, tile, table, sums, shared, output_slot)
+        if skipped := (tile.pixels - 1) * tile.channels + tile.pixels * tile.output_gap:
             asm.store(asm.add(asm.load(output_slot), skipped * layout.rescale.output_bytes), output_slot)
         if not input_slot:
-            asm.add(inputs, product.pixels * product.pixel_bytes, into=inputs)
+            asm.add(inputs, tile.pixels * tile.pixel_bytes, into=inputs)
     return asm.finish()
 
 
@@ -119,18 +119,18 @@ def _plan_loop(words: int, most: int) -> tuple[int, int, int]:
     return words % unroll, words // unroll, unroll
 
 
-def _copy_pixels(asm: Function, product: Product, input_slot: Slot) -> Register:
+def _copy_pixels(asm: ThumbWriter, tile: Tile, input_slot: Slot) -> Register:
     source, target = asm.load(input_slot), asm.load(asm.stacked[0])
-    runs = [(pixel * product.pixel_bytes, pixel * product.read_stride) for pixel in range(product.pixels)]
-    moved = widen(asm, source, target, runs, product.pixel_bytes)
-    asm.advance(source, product.pixels * product.pixel_bytes - moved[0])
+    runs = [(pixel * tile.pixel_bytes, pixel * tile.read_stride) for pixel in range(tile.pixels)]
+    moved = widen(asm, source, target, runs, tile.pixel_bytes)
+    asm.advance(source, tile.pixels * tile.pixel_bytes - moved[0])
     asm.store(source, input_slot)
     return asm.add(target, -4 - moved[1], into=target)
 
 
 def _accumulate(
-    asm: Function,
-    product: Product,
+    asm: ThumbWriter,
+    tile: Tile,
     inputs: Register,
     table: _Table,
     sums: dict[tuple[int, int], Register],
@@ -138,21 +138,21 @@ def _accumulate(
 ) -> None:
     for word in range(words):
         loaded: dict[int, Register] = {}
-        if product.layout.lanes == 8 and word % 2 == 0 and product.source is not Source.BYTES:
+        if tile.layout.lanes == 8 and word % 2 == 0 and tile.feed is not Feed.BYTES:
             asm.fence()  # ten loads still make three runs, and the last is then a pair of weights: one LDRD
-        for tap in product.taps:
+        for tap in tile.taps:
             # Where windows overlap, one pixel's input at this tap was the other's at the last, and is still loaded.
-            offsets = [4 + 4 * word + tap + pixel * product.read_stride for pixel in range(product.pixels)]
+            offsets = [4 + 4 * word + tap + pixel * tile.read_stride for pixel in range(tile.pixels)]
             loaded = {offset: loaded.get(offset) or asm.load(inputs, offset) for offset in reversed(offsets)}
             values = [loaded[offset] for offset in offsets]
-            if product.source is Source.BYTES:
-                _step(asm, product.layout, table, sums, [asm.op("sxtb16", value) for value in values])
+            if tile.feed is Feed.BYTES:
+                _step(asm, tile.layout, table, sums, [asm.op("sxtb16", value) for value in values])
                 values = [asm.op("sxtb16", value, "ror #8") for value in values]
-            _step(asm, product.layout, table, sums, values)
+            _step(asm, tile.layout, table, sums, values)
 
 
 def _step(
-    asm: Function, layout: Layout, table: _Table, sums: dict[tuple[int, int], Register], values: list[Register]
+    asm: ThumbWriter, layout: TableLayout, table: _Table, sums: dict[tuple[int, int], Register], values: list[Register]
 ) -> None:
     def add_products(lane: int, weights: Register) -> None:
         for pixel, value in reversed(list(enumerate(values))):  # pixel 0 last: at first, its sum is every pixel's start
@@ -166,14 +166,14 @@ def _step(
 
 
 def _store_outputs(
-    asm: Function,
-    product: Product,
+    asm: ThumbWriter,
+    tile: Tile,
     table: _Table,
     sums: dict[tuple[int, int], Register],
     shared: list[Slot],
     slot: Slot,
 ) -> None:
-    layout, rescale = product.layout, product.layout.rescale
+    layout, rescale = tile.layout, tile.layout.rescale
     if layout.is_paired:
         for pixel, lane in [key for key in sums if key[1] % 2]:
             sums[pixel, lane] = asm.op("subs", sums[pixel, lane], sums[pixel, lane - 1])
@@ -189,8 +189,8 @@ def _store_outputs(
                 common[lane] = [asm.load(constant) for constant in shared[2 * lane : 2 * lane + 2]]
             constants = common[lane % 2]
         gain = HIGH_GAIN * (layout.is_paired and lane % 2)
-        for pixel in range(product.pixels):
-            channel = pixel * (product.channels + product.output_gap) + lane
+        for pixel in range(tile.pixels):
+            channel = pixel * (tile.channels + tile.output_gap) + lane
             results[channel * rescale.output_bytes] = rescale.apply(asm, sums[pixel, lane], constants, gain)
     table.offset = end
     output = asm.load(slot)

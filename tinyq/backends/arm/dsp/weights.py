@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.backends.arm.dsp.fitting import Sums
+from tinyq.backends.analysis import Sums
 from tinyq.backends.arm.dsp.rescaling import (
     Rescale,
     Rescaling,
-    as_words,
     choose_one_rescaling,
     choose_rescaling,
+    low_words,
     without_idle_weights,
 )
 from tinyq.graph import Array
@@ -25,7 +25,7 @@ HIGH_GAIN = 8
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """A table is its length in bytes, any shared constants, and then for each `lanes` channels: their starts, their
     weights, their addends or shifts, their multipliers and, if the last block steps back, the distance to the next."""
 
@@ -51,7 +51,7 @@ class Layout:
 class Blocks:
     """Channels in blocks of `layout.lanes`, with their weights in the model's order."""
 
-    layout: Layout
+    layout: TableLayout
     weights: Array  # groups, blocks, lanes, weights
     constants: Array  # groups, blocks, lanes, words
     advances: Array  # in channels, for each block
@@ -81,7 +81,7 @@ class Blocks:
             parts.append(np.tile(self.advances * layout.rescale.output_bytes, (groups, 1)))
         body = np.concatenate([part.reshape(groups, blocks, -1) for part in parts], axis=2).reshape(groups, -1)
         head = [self.table_bytes(len(order)), *self.constants[0, 0, :2, 1:].ravel()[: layout.shared_words]]
-        return as_words(np.concatenate([np.tile(head, (groups, 1)), body], axis=1))
+        return low_words(np.concatenate([np.tile(head, (groups, 1)), body], axis=1))
 
 
 def _two_to_a_word(halves: Array) -> Array:
@@ -119,7 +119,7 @@ def arrange(
     is_shared = compact and bool((constants[2:, 1:] == constants[:-2, 1:]).all())
     is_short = not is_shared and bool((abs(constants[:, 2:]) < 2**15).all())
     steps_back = channels > lanes and channels % lanes > 0
-    layout = Layout(lanes, min(lanes, channels), steps_back, is_paired, is_shared, is_short, rescaling.code)
+    layout = TableLayout(lanes, min(lanes, channels), steps_back, is_paired, is_shared, is_short, rescaling.code)
     shape = (groups, len(firsts), lanes, -1)
     return Blocks(layout, weights.reshape(shape), constants.reshape(shape), np.diff(firsts, append=channels))
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tinyq.backends.arm.assembler import Assembled, Function
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.registers import Register
 
 _WORDS_A_TRIP = 4
@@ -15,7 +15,7 @@ def widened_order(channels: int) -> list[int]:
 
 
 def widen(
-    asm: Function, source: Register, target: Register, runs: list[tuple[int, int]], channels: int
+    asm: ThumbWriter, source: Register, target: Register, runs: list[tuple[int, int]], channels: int
 ) -> tuple[int, int]:
     """Widens `channels` bytes at each pair of offsets. Returns how far it has moved the source and the target."""
     words = max(1, _WORDS_A_TRIP // len(runs))
@@ -30,7 +30,9 @@ def widen(
     return done, 2 * done
 
 
-def _widen_straight(asm: Function, source: Register, target: Register, runs: list[tuple[int, int]], count: int) -> None:
+def _widen_straight(
+    asm: ThumbWriter, source: Register, target: Register, runs: list[tuple[int, int]], count: int
+) -> None:
     """Backwards, so that the last accesses are at offset 0, from where the pointers advance for nothing."""
     whole = count - count % 4
     pieces = [(a + i, b + 2 * i, i < whole) for a, b in runs for i in (*range(0, whole, 4), *range(whole, count))][::-1]
@@ -49,7 +51,7 @@ def _widen_straight(asm: Function, source: Register, target: Register, runs: lis
 
 @cache
 def widen_columns(channels: int, runs: tuple[tuple[int, int], ...], source_step: int, target_step: int) -> Assembled:
-    asm = Function(
+    asm = ThumbWriter(
         f"Widens {len(runs)} x {channels} bytes a column.", "const int8_t *source", "void *target", "int columns"
     )
     source, target, columns = asm.arguments
@@ -62,7 +64,7 @@ def widen_columns(channels: int, runs: tuple[tuple[int, int], ...], source_step:
 
 @cache
 def pad_columns(halfwords: int, value: int, target_step: int, by_words: bool) -> Assembled:
-    asm = Function(f"Pads {halfwords} halfwords a column with {value}.", "int16_t *target", "int columns")
+    asm = ThumbWriter(f"Pads {halfwords} halfwords a column with {value}.", "int16_t *target", "int columns")
     target, columns = asm.arguments
     padding = asm.constant((value & 0xFFFF) * 0x10001)
     kind, size = ("str", 4) if by_words else ("strh", 2)

@@ -11,16 +11,18 @@ from functools import cache, partial
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled, Function
+from tinyq.backends.analysis import Sums, constant_filter
+from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import layer_table
-from tinyq.backends.arm.dsp.fitting import Sums
-from tinyq.backends.arm.dsp.rescaling import Rescale, as_words, choose_rescaling, constant_filter
-from tinyq.backends.arm.dsp.strips import Strip, call_driver, define_driver, loop
+from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
+from tinyq.backends.arm.dsp.strips import Strip, call_driver, define_driver
 from tinyq.backends.arm.dsp.widening import widened_order
 from tinyq.backends.arm.registers import Register
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.codegen.text import loop
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.graph import Array, Node
+from tinyq.integers import ceil_div
 from tinyq.ops.convolution import Convolution
 from tinyq.targets import Target
 
@@ -67,9 +69,12 @@ def winograd_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         return
     strip = Strip(replace(window, y=replace(window.y, kernel=4)), 1, False)
     shape = _Shape(strip.line_halfwords // 2, core)
-    pairs, most = -(-width // _PAIR_PIXELS), min(width // _PAIR_PIXELS, max(2, _MOST_STRIP_BYTES // shape.pair_bytes))
-    fewest = -(-pairs // most)
-    for strip_pairs in sorted({-(-pairs // count) for count in (fewest, 2 * fewest)}):
+    pairs, most = (
+        ceil_div(width, _PAIR_PIXELS),
+        min(width // _PAIR_PIXELS, max(2, _MOST_STRIP_BYTES // shape.pair_bytes)),
+    )
+    fewest = ceil_div(pairs, most)
+    for strip_pairs in sorted({ceil_div(pairs, count) for count in (fewest, 2 * fewest)}):
         sized = replace(strip, pixels=strip_pairs * _PAIR_PIXELS)
         yield _kernel(node, sized, shape, rescaling.code, partial(_table, weights, rescaling.constants))
 
@@ -82,13 +87,13 @@ def _table(weights: Array, constants: Array) -> Array:
     taps = np.pad(taps, ((0, 0), (0, 0), (0, depth % 2)))[chosen].reshape(len(chosen), _LANES, 9, -1, 2)
     interleaved = taps.transpose(0, 3, 1, 2, 4).reshape(len(chosen), -1, 4)[..., [0, 2, 1, 3]]  # for SXTB16
     words = np.ascontiguousarray(interleaved).view("<u4").reshape(len(chosen), -1)
-    return np.concatenate([words, as_words(constants[chosen]).reshape(len(chosen), -1)], axis=1)
+    return np.concatenate([words, low_words(constants[chosen]).reshape(len(chosen), -1)], axis=1)
 
 
 def _kernel(node: Node, strip: Strip, shape: _Shape, rescale: Rescale, table: partial[Array]) -> Kernel:
     assert isinstance(node.op, Convolution)
     y, x, channels = node.op.window.y, node.op.window.x, node.inputs[2].size
-    blocks, weight_words = -(-channels // _LANES), 18 * shape.words
+    blocks, weight_words = ceil_div(channels, _LANES), 18 * shape.words
     block_words = weight_words + _LANES * (1 + rescale.words)
     input_bytes = strip.pixels // _PAIR_PIXELS * shape.pair_bytes
     inputs, weights = _transform_inputs(shape), _transform_weights(shape)
@@ -121,21 +126,21 @@ x += pixels;"""
         block = weights.cycles() + tiles.cycles(pairs=pairs) + _BLOCK_CYCLES
         return strip.gather_cycles(pairs * _PAIR_PIXELS) + inputs.cycles(pairs=pairs) + blocks * block if pairs else 0
 
-    whole, rest = divmod(-(-x.output_size // _PAIR_PIXELS), strip.pixels // _PAIR_PIXELS)
+    whole, rest = divmod(ceil_div(x.output_size, _PAIR_PIXELS), strip.pixels // _PAIR_PIXELS)
     row_cycles = whole * strip_cycles(strip.pixels // _PAIR_PIXELS) + strip_cycles(rest)
     flash_bytes = (
         strip.code_bytes + inputs.code_bytes + weights.code_bytes + tiles.code_bytes + 4 * blocks * block_words
     )
     scratch_bytes = input_bytes + max(16 * shape.position_bytes, strip.scratch_bytes(1))  # weights replace the strip
     name = f"winograd strips of {strip.pixels}"
-    return Kernel(name, emit, lambda rows: -(-rows // 2) * row_cycles, flash_bytes, lambda rows: scratch_bytes)
+    return Kernel(name, emit, lambda rows: ceil_div(rows, 2) * row_cycles, flash_bytes, lambda rows: scratch_bytes)
 
 
 @cache
 def _transform_inputs(shape: _Shape) -> Assembled:
     """Along each axis, (a, b, c, d) becomes (a - c, b + c, c - b, b - d), for two channels at once."""
     parameters = "const int16_t *strip", "void *inputs", "int pairs"
-    asm = Function(f"Transforms tiles of {2 * shape.words} channels.", *parameters, core=shape.core)
+    asm = ThumbWriter(f"Transforms tiles of {2 * shape.words} channels.", *parameters, core=shape.core)
     source, target, pairs = asm.arguments
     line = 4 * shape.words
 
@@ -172,7 +177,7 @@ def _transform_inputs(shape: _Shape) -> Assembled:
 def _transform_weights(shape: _Shape) -> Assembled:
     """Along each axis, (a, b, c) becomes (a, a + b + c, a - b + c, c). Nine words hold two filters' taps."""
     summary = f"Transforms the weights of {_LANES} x {2 * shape.words} channels."
-    asm = Function(summary, "const uint32_t *table", "void *weights", core=shape.core)
+    asm = ThumbWriter(summary, "const uint32_t *table", "void *weights", core=shape.core)
     table, target = asm.arguments
     word = cache(lambda index: asm.load(table, 4 * index))
 
@@ -214,11 +219,11 @@ def _multiply(shape: _Shape, channels: int, rescale: Rescale) -> Assembled:
         "int row",
     )
     summary = f"Multiplies pairs of tiles by {_LANES} x {2 * shape.words} channels, and transforms them back."
-    asm = Function(summary, *parameters, core=shape.core)
+    asm = ThumbWriter(summary, *parameters, core=shape.core)
     inputs, first_weight = asm.arguments[:2]
     weights_slot, constants_slot, output_slot = map(asm.save, asm.arguments[1:])
     weights_end = asm.save(asm.add(first_weight, 16 * shape.position_bytes))
-    trips = -(-shape.words // _MOST_UNROLLED)
+    trips = ceil_div(shape.words, _MOST_UNROLLED)
     unroll, first = divmod(shape.words, trips) if trips > 1 else (0, shape.words)
     with asm.count_down(asm.stacked[0], "pairs"):
         weights = asm.load(weights_slot)
@@ -243,7 +248,7 @@ def _multiply(shape: _Shape, channels: int, rescale: Rescale) -> Assembled:
 
 
 def _steps(
-    asm: Function, inputs: Register, weights: Register, sums: dict[tuple[int, int], Register], count: int
+    asm: ThumbWriter, inputs: Register, weights: Register, sums: dict[tuple[int, int], Register], count: int
 ) -> None:
     """Six loads in two runs and 8 SMLAD: 16 cycles for 16 products."""
     for first in range(0, count, 8):  # in reach of 16-bit loads
@@ -262,7 +267,7 @@ def _steps(
 
 
 def _outputs(
-    asm: Function,
+    asm: ThumbWriter,
     shape: _Shape,
     channels: int,
     rescale: Rescale,

@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 
 from tinyq.graph import RowUse, Tensor
-from tinyq.plan.placement import Layout
+from tinyq.plan.placement import Placement
 from tinyq.plan.plan import Action, Allocation, Compute, Move, Operand, Stage, byte_span, reads, writes
 from tinyq.plan.segments import Segment
 from tinyq.plan.storage import Buffer
 from tinyq.plan.streaming import Stream, Workspace
 
 
-def build_stage(segment: Segment, layout: Layout) -> Stage:
+def build_stage(segment: Segment, placement: Placement) -> Stage:
     nodes = segment.chain.nodes
-    actions: list[Action] = [Move(nodes[0], *slide) for slide in layout.slides]
+    actions: list[Action] = [Move(nodes[0], *slide) for slide in placement.slides]
     if segment.stream and segment.workspace:
-        actions += _rounds(segment, layout, segment.stream, segment.workspace)
+        actions += _rounds(segment, placement, segment.stream, segment.workspace)
     else:
-        actions.append(_compute(segment, layout, 0, range(nodes[0].row_count), layout.addresses))
-    allocations = [Allocation(buffer.tensor, address, buffer.size) for buffer, address in layout.addresses.items()]
+        actions.append(_compute(segment, placement, 0, range(nodes[0].row_count), placement.addresses))
+    allocations = [Allocation(buffer.tensor, address, buffer.size) for buffer, address in placement.addresses.items()]
     if segment.work_bytes:
-        allocations.append(Allocation(None, layout.work_address, segment.work_bytes))
+        allocations.append(Allocation(None, placement.work_address, segment.work_bytes))
     return Stage(tuple(nodes), tuple(actions), tuple(allocations), segment.arena_bytes)
 
 
-def _compute(segment: Segment, layout: Layout, member: int, rows: range, origins: dict[Buffer, int]) -> Compute:
+def _compute(segment: Segment, placement: Placement, member: int, rows: range, origins: dict[Buffer, int]) -> Compute:
     """`origins` says where byte 0 of each buffer lies, or would lie if the buffer were whole."""
     storage = segment.chain.timeline.storage
     node, kernel = segment.chain.nodes[member], segment.kernels[member]
@@ -34,14 +34,14 @@ def _compute(segment: Segment, layout: Layout, member: int, rows: range, origins
             return Operand(tensor, span, None)
         return Operand(tensor, span, origins[storage.buffer[tensor]] + storage.offset[tensor] + span.start)
 
-    scratch = layout.work_address + segment.work_bytes - segment.scratch_bytes
+    scratch = placement.work_address + segment.work_bytes - segment.scratch_bytes
     inputs, outputs = (tuple(operand(*pair) for pair in pairs) for pairs in (reads(node), writes(node)))
     return Compute(node, kernel, rows, inputs, outputs, range(scratch, scratch + kernel.scratch_bytes(len(rows))))
 
 
-def _rounds(segment: Segment, layout: Layout, stream: Stream, workspace: Workspace) -> Iterator[Action]:
-    homes = {buffer: layout.work_address + offset for buffer, offset in workspace.offsets.items()}
-    parking = {buffer: layout.work_address + offset for buffer, offset in workspace.parking.items()}
+def _rounds(segment: Segment, placement: Placement, stream: Stream, workspace: Workspace) -> Iterator[Action]:
+    homes = {buffer: placement.work_address + offset for buffer, offset in workspace.offsets.items()}
+    parking = {buffer: placement.work_address + offset for buffer, offset in workspace.parking.items()}
     bases = {buffer: rows.base.tolist() for buffer, rows in stream.rolling.items()}
     halos = {buffer: [*rows.halo.tolist(), 0] for buffer, rows in stream.rolling.items()}
     done = stream.done.tolist()
@@ -51,7 +51,7 @@ def _rounds(segment: Segment, layout: Layout, stream: Stream, workspace: Workspa
         return homes[buffer] + bases[buffer][turn] - bases[buffer][turn - 1]
 
     for turn in range(1, len(done[0])):
-        origins = layout.addresses | {buffer: home - bases[buffer][turn] for buffer, home in homes.items()}
+        origins = placement.addresses | {buffer: home - bases[buffer][turn] for buffer, home in homes.items()}
         for member, node in enumerate(segment.chain.nodes):
             for buffer, rows in stream.rolling.items():
                 if rows.members.start == member and halos[buffer][turn]:
@@ -59,7 +59,7 @@ def _rounds(segment: Segment, layout: Layout, stream: Stream, workspace: Workspa
                     if source != homes[buffer]:
                         yield Move(node, source, homes[buffer], halos[buffer][turn])
             if band := range(done[member][turn - 1], done[member][turn]):
-                yield _compute(segment, layout, member, band, origins)
+                yield _compute(segment, placement, member, band, origins)
             for buffer, address in parking.items():
                 if stream.rolling[buffer].members[-1] == member and halos[buffer][turn + 1]:
                     yield Move(node, halo_source(buffer, turn + 1), address, halos[buffer][turn + 1])

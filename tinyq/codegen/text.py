@@ -1,0 +1,39 @@
+"""Pieces of C text that every generator shares."""
+
+import re
+import textwrap
+from collections.abc import Mapping
+
+from tinyq.codegen.unit import indent
+
+LINE_WIDTH = 112
+
+
+def wrapped(text: str, after: str = ",") -> str:
+    """Breaks a long line, but only where a space follows `after`."""
+    joined = re.sub(f"(?<!{re.escape(after)}) ", "\N{NO-BREAK SPACE}", text)
+    lines = textwrap.fill(joined, LINE_WIDTH, subsequent_indent=" " * 8, break_long_words=False, break_on_hyphens=False)
+    return lines.replace("\N{NO-BREAK SPACE}", " ")
+
+
+def block(head: str, body: str) -> str:
+    return f"{head} {{\n{indent(body.strip())}\n}}".lstrip()
+
+
+def loop(head: str, body: str) -> str:
+    return block(f"for ({head})", body)
+
+
+def loops(counts: Mapping[str, object], body: str) -> str:
+    """Nested loops from zero, outermost first."""
+    for index, count in reversed(list(counts.items())):
+        body = loop(f"int32_t {index} = 0; {index} < {count}; {index}++", body)
+    return body
+
+
+def either(condition: str, then: str, otherwise: str) -> str:
+    return f"{block(f'if ({condition})', then)} {block('else', otherwise)}"
+
+
+def at(pointer: str, offset: int) -> str:
+    return f"{pointer} + {offset}" if offset else pointer
