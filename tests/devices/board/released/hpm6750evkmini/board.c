@@ -1,0 +1,1 @@
+#include "hpm6750.h"
