@@ -22,8 +22,8 @@ from tests.support.product import command
 from tinyq.devices.board import session
 from tinyq.devices.board.catalog import find_board
 from tinyq.devices.board.firmware import build_firmware
-from tinyq.devices.board.model import cores
 from tinyq.devices.board.session import open_board, open_firmware
+from tinyq.devices.board.simulated_chip import cores
 from tinyq.devices.emulator.hooks import Stop
 from tinyq.errors import RequestError, ToolError
 from tinyq.example import MODEL

@@ -6,8 +6,8 @@ import time
 import tty
 from contextlib import contextmanager
 
-from tinyq.devices.board.model.chip import run_chip
-from tinyq.devices.board.model.uarts import Wire
+from tinyq.devices.board.simulated_chip.chip import run_chip
+from tinyq.devices.board.simulated_chip.uarts import Wire
 from tinyq.targets import ARM
 
 

@@ -67,7 +67,7 @@ def _start_qemu(stack: ExitStack, command: str, elf: Path, board: Board) -> Emul
 def _start_unicorn(stack: ExitStack, command: str, elf: Path, board: Board) -> Emulation:
     # -P keeps the user's own modules out of the child, so it is told where this package is.
     search_path = os.pathsep.join(path for path in sys.path if path)
-    arguments = ["-P", "-m", "tinyq.devices.board.model", board.reference, str(elf)]
+    arguments = ["-P", "-m", "tinyq.devices.board.simulated_chip", board.reference, str(elf)]
     return _start_on_terminal(stack, "Unicorn", [command, *arguments], PYTHONPATH=search_path)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import unicorn
 
 from tinyq.devices.board.catalog import Board
-from tinyq.devices.board.model.cores import CortexM, RiscV
-from tinyq.devices.board.model.uarts import UARTS, Wire
+from tinyq.devices.board.simulated_chip.cores import CortexM, RiscV
+from tinyq.devices.board.simulated_chip.uarts import UARTS, Wire
 from tinyq.devices.emulator.processors import processor_for
 from tinyq.errors import RequestError
 from tinyq.targets import ARM

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tinyq.build.elf import read_image
 from tinyq.devices.board.catalog import find_board
-from tinyq.devices.board.model.chip import run_chip
-from tinyq.devices.board.model.uarts import Wire
+from tinyq.devices.board.simulated_chip.chip import run_chip
+from tinyq.devices.board.simulated_chip.uarts import Wire
 from tinyq.errors import Error
 
 try:
