@@ -5,15 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tinyq.backends.riscv import instructions
-from tinyq.backends.riscv.function import Function
-from tinyq.backends.riscv.instructions import (
-    COMPACT_REGISTERS,
-    REGISTERS,
-    UNSAVED_REGISTERS,
-    Address,
-    Instruction,
-    Operand,
-)
+from tinyq.backends.riscv.instructions import COMPACT, REGISTERS, UNSAVED_REGISTERS, Address, Instruction, Operand
+from tinyq.backends.riscv.listing import Listing
+from tinyq.integers import round_up
+from tinyq.targets import Feature, Target
 
 
 class OutOfRegisters(Exception):
@@ -44,7 +39,7 @@ class Pointer:
 
 @contextmanager
 def _moving(pointers: Sequence[Pointer]) -> Iterator[None]:
-    """Around a loop's body: every trip must start with the registers as far from their places as the first did."""
+    """Wraps a loop's body, so that every trip starts with the registers as far from their places as the first."""
     leads = [pointer.lead for pointer in pointers]
     yield
     for pointer, lead in zip(pointers, leads, strict=True):
@@ -83,7 +78,8 @@ class Variable:
 class Assembler:
     """Registers are handed out in rotation, which leaves the scheduler free to overlap their uses."""
 
-    def __init__(self, parameters: Sequence[str], registers: int = UNSAVED_REGISTERS) -> None:
+    def __init__(self, target: Target, parameters: Sequence[str], registers: int = UNSAVED_REGISTERS) -> None:
+        self.simd = target.has(Feature.PACKED_SIMD)
         names = list(REGISTERS)[:registers]
         self._parameters = tuple(parameters)
         self.arguments = names[: len(parameters)]
@@ -101,8 +97,8 @@ class Assembler:
         return self._free.popleft()
 
     def take_plain(self) -> str:
-        """For a value that stays long, so that the registers with short encodings are left to loads."""
-        register = next((name for name in self._free if name not in COMPACT_REGISTERS), None)
+        """A register for a value that stays long, so that those with short encodings are left to loads."""
+        register = next((name for name in self._free if name not in COMPACT), None)
         if register is None:
             return self.take()
         self._free.remove(register)
@@ -136,7 +132,7 @@ class Assembler:
         self.emit(instructions.operation(name, destination, *sources))
 
     def new(self, name: str, *sources: Operand) -> str:
-        """The same, into a newly taken register."""
+        """Emits an operation into a newly taken register, and gives that."""
         destination = self.take()
         self.op(name, destination, *sources)
         return destination
@@ -214,7 +210,7 @@ class Assembler:
 
     @contextmanager
     def countdown(self, count: str, trips: str, *pointers: Pointer) -> Iterator[None]:
-        """The same, as many times as the register says."""
+        """Loops as many times as the register says, which must be at least once."""
         with self.loop(trips) as top:
             with _moving(pointers):
                 yield
@@ -250,11 +246,11 @@ class Assembler:
         for _ in range(count):
             step()
 
-    def finish(self, name: str, summary: str) -> Function:
+    def finish(self, name: str, summary: str) -> Listing:
         written = {instruction.writes for instruction in self._body}
         saved = [register for register in list(REGISTERS)[UNSAVED_REGISTERS:] if register in written]
         homes = [(register, Address("sp", 4 * (self._stack_words + i))) for i, register in enumerate(saved)]
-        frame_bytes = -(-(self._stack_words + len(saved)) // 4) * 16
+        frame_bytes = round_up(4 * (self._stack_words + len(saved)), 16)
         body, self._body = self._body, []
         # Written as boundaries, so that no access to the frame moves outside its lifetime.
         if frame_bytes:
@@ -267,4 +263,4 @@ class Assembler:
         if frame_bytes:
             self.emit(Instruction(f"addi sp, sp, {frame_bytes}", size=2))
         self.emit(Instruction("ret", size=2))
-        return Function(name, summary, self._parameters, tuple(self._body), dict(self._counts))
+        return Listing(name, summary, self._parameters, tuple(self._body), dict(self._counts))

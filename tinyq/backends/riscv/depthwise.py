@@ -9,21 +9,20 @@ from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import OutOfRegisters
 from tinyq.backends.riscv.plane_filter import plane_function
 from tinyq.backends.riscv.planes import Planes
-from tinyq.backends.riscv.scaling import Constants, fold_constants
+from tinyq.backends.riscv.scaling import Constants, family, filter_constants
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Depthwise
 from tinyq.ops.window import Axis
-from tinyq.targets import Feature, Target
+from tinyq.targets import Target
 
 # (rows, columns) of outputs in line
 _TILES = {True: ((1, 12), (2, 12), (3, 6), (1, 4)), False: ((1, 10), (2, 4), (1, 4))}
 
 
 def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
-    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
-    if not isinstance(op, Depthwise) or not (constants := fold_constants(node, simd)):
+    if not isinstance(op, Depthwise) or not (constants := filter_constants(node, target)):
         return
     (y, kernel_rows), (x, kernel_columns) = cropped(op.window.y), cropped(op.window.x)
     kernels = constants.weights[:, kernel_rows, kernel_columns, 0]
@@ -32,22 +31,22 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     constants = replace(constants, biases=(constants.biases + op.input_zero_point * dropped).astype("<i4"))
     shape = Axis(0, 0, y.kernel, y.stride, y.dilation)
     base = Planes(constants.scaling, shape, x, op.window.channels, op.multiplier, op.input_zero_point, 1, 1)
-    plans = [
-        _Plan(op.window.y, y, replace(base, tile_rows=rows, tile_columns=columns), constants, kernels, False)
-        for rows, columns in _TILES[simd]
+    offers = [
+        _Offer(op.window.y, y, replace(base, tile_rows=rows, tile_columns=columns), constants, kernels, False)
+        for rows, columns in _TILES[constants.scaling.simd]
         if y.output_size % rows == 0 and (rows == 1 or base.keeps_weights)
     ]
     if x.size == x.output_size == x.kernel == 1:
-        plans.append(replace(plans[0], is_column=True))
-    for plan in plans:
+        offers.append(replace(offers[0], is_column=True))
+    for offer in offers:
         try:
-            yield plan.kernel()
+            yield offer.kernel()
         except OutOfRegisters:
             continue
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Offer:
     given_y: Axis
     y: Axis  # cropped
     planes: Planes
@@ -61,7 +60,7 @@ class _Plan:
         return self.planes if band.output_size % self.planes.tile_rows == 0 else replace(self.planes, tile_rows=1)
 
     def _band(self, rows: int) -> Axis:
-        """The most costly one of that height."""
+        """The most costly band of that height."""
         return replace(self.y, size=min(self.y.size, self.planes.plane_rows(rows)), output_size=rows, pad=0)
 
     def instructions(self, rows: int) -> int:
@@ -80,7 +79,7 @@ class _Plan:
         planes = self._planes(self.y)
         flash_bytes = plane_function(planes).flash_bytes + len(self.kernels) * planes.record_bytes
         shape = "column" if self.is_column else f"{planes.tile_rows}x{planes.tile_columns}"
-        name = f"{'simd' if planes.scaling.simd else 'scalar'} depthwise {shape}"
+        name = f"{family(planes.scaling.target)} depthwise {shape}"
         return Kernel(name, self.emit, cache(self.instructions), flash_bytes, self.scratch_bytes)
 
     @cached_property

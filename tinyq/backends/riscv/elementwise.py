@@ -7,11 +7,12 @@ import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import Assembler, Pointer
-from tinyq.backends.riscv.function import Function
+from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.scaling import family
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.elementwise import LinearPair, Lookup
-from tinyq.targets import Feature, Target
+from tinyq.targets import Target
 
 _UNROLL = 8
 
@@ -29,14 +30,14 @@ def _for_each_element(code: Assembler, pointers: Sequence[Pointer], count: str, 
                     element()
 
 
-def _instructions(function: Function, elements: int) -> int:
+def _instructions(function: Listing, elements: int) -> int:
     groups, rest = divmod(elements, _UNROLL)
     return function.instructions(groups=groups, rest=rest)
 
 
 @lru_cache
-def _lookup_function() -> Function:
-    code = Assembler(["const void *input", "void *output", "const uint8_t *table", "int32_t count"])
+def _lookup_function(core: Target) -> Listing:
+    code = Assembler(core, ["const void *input", "void *output", "const uint8_t *table", "int32_t count"])
     source, target = (Pointer(code, register) for register in code.arguments[:2])
     table, count = code.arguments[2:]
 
@@ -57,7 +58,7 @@ def lookup_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Lookup) or op.table.itemsize != 1 or node.inputs[0].size != node.output.size:
         return
-    function, row_size = _lookup_function(), node.output.size // node.row_count
+    function, row_size = _lookup_function(target), node.output.size // node.row_count
 
     def emit(unit: Unit, call: Call) -> str:
         table = unit.constant("table", op.table.view(np.uint8))
@@ -70,10 +71,9 @@ def lookup_kernels(node: Node, target: Target) -> Iterator[Kernel]:
 
 
 @lru_cache
-def _pair_function(simd: bool, spans_int8: bool) -> Function:
-    code = Assembler(
-        ["const int8_t *a", "const int8_t *b", "int8_t *output", "const int32_t *form", "int32_t count"], 20
-    )
+def _pair_function(core: Target, spans_int8: bool) -> Listing:
+    parameters = ["const int8_t *a", "const int8_t *b", "int8_t *output", "const int32_t *form", "int32_t count"]
+    code = Assembler(core, parameters, 20)
     a, b, target, form = (Pointer(code, register) for register in code.arguments[:4])
     first, second, offset, shift, low, high = (code.load("lw", form[4 * index]) for index in range(6))
     code.release(form.register)
@@ -82,13 +82,13 @@ def _pair_function(simd: bool, spans_int8: bool) -> Function:
         value, other = code.load("lb", a[0]), code.load("lb", b[0])
         code.op("mul", value, value, first)
         code.op("add", value, value, offset)
-        if simd:
+        if code.simd:
             code.op("maddr32", value, other, second)
         else:
             code.op("mul", other, other, second)
             code.op("add", value, value, other)
         code.op("sra", value, value, shift)
-        if not simd:
+        if not code.simd:
             code.unless("bge", value, low, ("mv", value, low))
             code.unless("bge", high, value, ("mv", value, high), chance=0)
         elif spans_int8:
@@ -102,17 +102,15 @@ def _pair_function(simd: bool, spans_int8: bool) -> Function:
             pointer.advance(1)
 
     _for_each_element(code, [a, b, target], code.arguments[4], element)
-    return code.finish(
-        "linear_pair", "Clamps (first a + second b + offset) >> shift; the form lists those, low and high"
-    )
+    summary = "Clamps (first a + second b + offset) >> shift; the form lists those, low and high"
+    return code.finish("linear_pair", summary)
 
 
 def pair_kernels(node: Node, target: Target) -> Iterator[Kernel]:
-    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
     if not isinstance(op, LinearPair) or any(tensor.size != node.output.size for tensor in node.inputs):
         return
-    function = _pair_function(simd, simd and (op.low, op.high) == (-128, 127))
+    function = _pair_function(target, (op.low, op.high) == (-128, 127))
     row_size = node.output.size // node.row_count
     form = np.array([op.form.first, op.form.second, op.form.offset, op.form.shift, op.low, op.high]).astype(np.int32)
 
@@ -120,5 +118,5 @@ def pair_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         operands = f"{call.input(0)}, {call.input(1)}, {call.output(0)}, {unit.constant('form', form)}"
         return f"{function.define(unit)}({operands}, {len(call.rows) * row_size});"
 
-    name, flash_bytes = f"{'simd' if simd else 'scalar'} linear pair", function.flash_bytes + form.nbytes
+    name, flash_bytes = f"{family(target)} linear pair", function.flash_bytes + form.nbytes
     yield Kernel(name, emit, lambda rows: _instructions(function, rows * row_size), flash_bytes, in_place=True)

@@ -11,7 +11,7 @@ REGISTERS = {
     "ra": 1,
 }
 UNSAVED_REGISTERS = 15
-COMPACT_REGISTERS = frozenset(name for name, number in REGISTERS.items() if 8 <= number < 16)  # in 2-byte loads
+COMPACT = frozenset(name for name, number in REGISTERS.items() if 8 <= number < 16)  # in 2-byte loads
 
 # P extension, draft 0.5.4. No stock assembler knows these, and GNU as pads a `.insn` with opcode 0x7F to ten bytes.
 PACKED_SIMD = {
@@ -86,7 +86,7 @@ def operation(name: str, destination: str, *sources: Operand) -> Instruction:
 
 
 def _access_bytes(name: str, register: str, address: Address) -> int:
-    is_compact = address.base == "sp" or {register, address.base} <= COMPACT_REGISTERS
+    is_compact = address.base == "sp" or {register, address.base} <= COMPACT
     return 2 if name in ("lw", "sw") and is_compact and 0 <= address.offset < 128 else 4
 
 

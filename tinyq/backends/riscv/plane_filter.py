@@ -9,11 +9,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tinyq.backends.riscv.assembler import Assembler, OutOfRegisters, Pointer
-from tinyq.backends.riscv.function import Function
 from tinyq.backends.riscv.instructions import REGISTERS
+from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.planes import TAPS_AT_ONCE, Planes
 from tinyq.backends.riscv.scaler import Scaler, multiply_add, start_sum
-from tinyq.backends.riscv.staging import byte_pattern
+from tinyq.backends.riscv.strips import byte_pattern
 
 _GATHER_UNROLL = 16
 _KERNEL_ROW_USES = 60  # in line
@@ -30,8 +30,8 @@ class _Use(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def plane_function(planes: Planes) -> Function:
-    """(input, output, records, plane, pad, input_rows, rows), for a multiple of the tile's rows.
+def plane_function(planes: Planes) -> Listing:
+    """The function that filters a band, whose rows must be a multiple of the tile's.
 
     Its loops are called `plane_rows`, `input_rows` and `tiles`. A tile of one row is narrowed until it fits.
     """
@@ -47,10 +47,11 @@ class _PlaneWriter:
     def __init__(self, planes: Planes) -> None:
         self.planes = planes
         parameters = ["const int8_t *input", "void *output", "const uint32_t *records", "uint8_t *plane"]
-        self.code = Assembler([*parameters, "int32_t pad", "int32_t input_rows", "int32_t rows"], len(REGISTERS))
+        parameters += ["int32_t pad", "int32_t input_rows", "int32_t rows"]
+        self.code = Assembler(planes.scaling.target, parameters, len(REGISTERS))
         self.pixel_bytes = planes.channels * planes.multiplier * planes.scaling.item_bytes
 
-    def write(self) -> Function:
+    def write(self) -> Listing:
         code, planes, y = self.code, self.planes, self.planes.y
         first_input, first_output, records, plane, pad, input_rows, rows = code.arguments
         code.add_product(rows, plane, rows, y.stride * planes.pitch)
@@ -74,7 +75,7 @@ class _PlaneWriter:
         return code.finish("depthwise", f"{shape} over rows of {planes.x.size} pixels x {planes.channels} channels")
 
     def _clear(self, plane: str, end: str) -> None:
-        """Once for all channels, since gathering never overwrites the padding."""
+        """Fills the plane with padding, once for all channels, since gathering never overwrites the padding."""
         code, planes = self.code, self.planes
         target, pattern, last = code.new("mv", plane), code.new("li", byte_pattern(planes.zero_point)), code.take()
         code.add_constant(last, end, (planes.y.reach - planes.y.stride) * planes.pitch)
@@ -181,7 +182,7 @@ class _PlaneWriter:
         )
 
     def _tile_by_columns(self, source: Pointer, target: Pointer, columns: int) -> None:
-        """Left to right, so that only the outputs whose windows cover the current column hold registers."""
+        """Works left to right, so that only the outputs whose windows cover the current column hold registers."""
         code, planes = self.code, self.planes
         uses = self._uses(columns, planes.y.kernel)
         words = _Words(code, planes, source, uses)
@@ -191,9 +192,9 @@ class _PlaneWriter:
             weight = self.weights[use.kernel_row, use.tap]
             with words.operand(use) as word:
                 if use.output in totals:
-                    multiply_add(code, planes.scaling.simd, totals[use.output], word, weight)
+                    multiply_add(code, totals[use.output], word, weight)
                 else:
-                    totals[use.output] = start_sum(code, planes.scaling.simd, self.bias, word, weight)
+                    totals[use.output] = start_sum(code, self.bias, word, weight)
             left[use.output] -= 1
             if not left[use.output]:
                 self._store(totals[use.output], target, use.output)
@@ -212,7 +213,7 @@ class _PlaneWriter:
                 words = _Words(code, planes, source, some)
                 for use in some:
                     with words.operand(use) as word:
-                        multiply_add(code, planes.scaling.simd, totals[use.output], word, self.weights[0, use.tap])
+                        multiply_add(code, totals[use.output], word, self.weights[0, use.tap])
                 code.release(*self.weights.values())
                 self.weights.clear()
             self.records.advance(planes.kernel_row_bytes)

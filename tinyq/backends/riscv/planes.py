@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from tinyq.backends.riscv.scaling import Constants, Form, Scaling, as_words, whole_words
+from tinyq.backends.riscv.scaling import Constants, Form, Scaling, pack_records
 from tinyq.graph import Array
+from tinyq.integers import round_up
 from tinyq.ops.window import Axis
 
 _RESIDENT_WEIGHTS = {True: 8, False: 9}  # registers, with SIMD and without
@@ -31,12 +32,12 @@ class Planes:
 
     @property
     def pitch(self) -> int:
-        return whole_words((self.x.output_size - 1) * self.x.stride + self.x.reach)
+        return round_up((self.x.output_size - 1) * self.x.stride + self.x.reach)
 
     @property
     def kernel_row_bytes(self) -> int:
         """For SIMD, dilation is spelled out as weights of zero."""
-        return whole_words(self.x.reach) if self.scaling.simd else self.x.kernel
+        return round_up(self.x.reach) if self.scaling.simd else self.x.kernel
 
     @property
     def weights_offset(self) -> int:
@@ -53,7 +54,7 @@ class Planes:
 
     @property
     def record_bytes(self) -> int:
-        return whole_words(self.shifts_offset + self.scaling.shift_bytes)
+        return round_up(self.shifts_offset + self.scaling.shift_bytes)
 
     def plane_rows(self, rows: int) -> int:
         return (rows - 1) * self.y.stride + self.y.reach
@@ -64,7 +65,7 @@ class Planes:
         step = self.x.dilation if self.scaling.simd else 1
         spread[:, :, : step * self.x.kernel : step] = kernels
         weights = spread.reshape(len(spread), -1)[:, : self.shifts_offset - self.weights_offset]
-        return as_words(constants.biases, constants.multipliers, weights, constants.shifts).ravel()
+        return pack_records(constants.biases, constants.multipliers, weights, constants.shifts).ravel()
 
     def reads(self, column: int) -> list[tuple[int, int]]:
         """(position, tap) for each multiply-add of an output with a kernel row. Words start on even bytes."""
@@ -84,10 +85,10 @@ class Planes:
 
     @cached_property
     def keeps_weights(self) -> bool:
-        """In registers, for a whole channel. It shapes the records, so it must not depend on the width."""
+        """Whether a channel's weights stay in registers. That shapes the records, so the width has no say."""
         words = len(self._taps(2))
         return self.y.kernel * words <= _RESIDENT_WEIGHTS[self.scaling.simd] and words <= TAPS_AT_ONCE
 
     def plane_bytes(self, rows: int) -> int:
-        """With room for the word after the last, which a SIMD tile may read."""
+        """A plane has room for the word after the last, which a SIMD tile may read."""
         return self.plane_rows(rows) * self.pitch + 4

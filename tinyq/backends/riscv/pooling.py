@@ -9,13 +9,14 @@ import numpy as np
 from tinyq.backends.geometry import Stretch, stretches
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import Assembler, Pointer
-from tinyq.backends.riscv.function import Function
-from tinyq.backends.riscv.staging import byte_pattern
+from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.scaling import family
+from tinyq.backends.riscv.strips import byte_pattern
 from tinyq.backends.riscv.sums import TAP_UNROLL, Totals, for_each_block
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool
-from tinyq.targets import Feature, Target
+from tinyq.targets import Target
 
 _REGISTERS = 24
 _REGION_LIMIT = 9  # beyond which the portable loops are a better use of flash
@@ -23,7 +24,7 @@ _REGION_LIMIT = 9  # beyond which the portable loops are a better use of flash
 
 @dataclass(frozen=True)
 class _Pooling:
-    simd: bool
+    target: Target
     is_maximum: bool
     low: int
     high: int
@@ -38,9 +39,9 @@ class _Pooling:
 
 
 @lru_cache(maxsize=256)
-def _pool_function(pool: _Pooling) -> Function:
-    """(input, output, rows): its loop over them is called `rows`."""
-    code = Assembler(["const int8_t *input", "int8_t *output", "int32_t rows"], _REGISTERS)
+def _pool_function(pool: _Pooling) -> Listing:
+    """The function for one region of the output. Its loop over the rows is called `rows`."""
+    code = Assembler(pool.target, ["const int8_t *input", "int8_t *output", "int32_t rows"], _REGISTERS)
     source, target = (Pointer(code, register) for register in code.arguments[:2])
     channels, row_bytes = pool.channels, pool.input_width * pool.channels
 
@@ -83,11 +84,11 @@ _ForEachTap = Callable[[Callable[[], None]], None]
 def _maximum_writer(
     code: Assembler, pool: _Pooling, source: Pointer, target: Pointer, for_each_tap: _ForEachTap
 ) -> Callable[[int], None]:
-    by_words = pool.simd and pool.channels % 4 == 0
+    by_words = code.simd and pool.channels % 4 == 0
     low, high = (code.new("li", byte_pattern(limit) if by_words else limit) for limit in (pool.low, pool.high))
 
     def keep(larger: bool, best: str, rival: str) -> None:
-        if pool.simd:
+        if code.simd:
             code.op((("minw", "maxw"), ("smin8", "smax8"))[by_words][larger], best, best, rival)
         else:
             code.unless("bge", *((best, rival) if larger else (rival, best)), ("mv", best, rival), chance=0.4)
@@ -114,7 +115,7 @@ def _maximum_writer(
 def _average_writer(
     code: Assembler, pool: _Pooling, source: Pointer, target: Pointer, for_each_tap: _ForEachTap
 ) -> Callable[[int], None]:
-    adder, count = Totals(code, pool.simd and pool.channels % 4 == 0), pool.rows * pool.columns
+    adder, count = Totals(code, code.simd and pool.channels % 4 == 0), pool.rows * pool.columns
     divisor, half = code.new("li", count), code.new("li", count // 2)
     low, high = (code.new("li", limit) for limit in (pool.low, pool.high))
 
@@ -135,7 +136,6 @@ def _average_writer(
 
 
 def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
-    simd = target.has(Feature.PACKED_SIMD)
     op = node.op
     if not isinstance(op, Pool) or node.output.dtype != np.int8 or node.inputs[0].is_constant:
         return
@@ -143,12 +143,11 @@ def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     if y.dilation * x.dilation > 1 or len(stretches(y)) * len(stretches(x)) > _REGION_LIMIT:
         return
 
-    def parts(rows: range) -> Iterator[tuple[Function, Stretch, Stretch]]:
+    def parts(rows: range) -> Iterator[tuple[Listing, Stretch, Stretch]]:
         for down in stretches(y.band(rows)):
             for across in stretches(x):
-                shape = down.taps, across.taps, across.outputs, y.stride, x.stride
-                maximum = isinstance(op, MaxPool)
-                pool = _Pooling(simd, maximum, int(op.low), int(op.high), channels, x.size, x.output_size, *shape)
+                shape = channels, x.size, x.output_size, down.taps, across.taps, across.outputs, y.stride, x.stride
+                pool = _Pooling(target, isinstance(op, MaxPool), int(op.low), int(op.high), *shape)
                 yield _pool_function(pool), down, across
 
     def emit(unit: Unit, call: Call) -> str:
@@ -165,4 +164,4 @@ def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         return sum(function.instructions(rows=down.outputs) for function, down, _ in parts(range(first, first + rows)))
 
     flash_bytes = sum(function.flash_bytes for function in {part[0] for part in parts(range(y.output_size))})
-    yield Kernel(f"{'simd' if simd else 'scalar'} pool", emit, instructions, flash_bytes)
+    yield Kernel(f"{family(target)} pool", emit, instructions, flash_bytes)

@@ -11,9 +11,9 @@ _STORES = {1: "sb", 2: "sh", 4: "sw"}
 Load = tuple[str, Pointer, int]  # the instruction, and where it reads
 
 
-def multiply_add(code: Assembler, simd: bool, total: str, first: str, second: str) -> None:
-    """Of four pairs of bytes, or of one."""
-    if simd:
+def multiply_add(code: Assembler, total: str, first: str, second: str) -> None:
+    """Adds the products of four pairs of bytes, or without SIMD of one."""
+    if code.simd:
         code.op("smaqa", total, first, second)
     else:
         product = code.new("mul", first, second)
@@ -21,9 +21,9 @@ def multiply_add(code: Assembler, simd: bool, total: str, first: str, second: st
         code.release(product)
 
 
-def start_sum(code: Assembler, simd: bool, bias: str, first: str, second: str) -> str:
-    """The same, from the bias into a newly taken register."""
-    if simd:
+def start_sum(code: Assembler, bias: str, first: str, second: str) -> str:
+    """The bias plus the first products, in a newly taken register."""
+    if code.simd:
         total = code.new("mv", bias)
         code.op("smaqa", total, first, second)
     else:
@@ -32,9 +32,7 @@ def start_sum(code: Assembler, simd: bool, bias: str, first: str, second: str) -
     return total
 
 
-def multiply_tile(
-    code: Assembler, simd: bool, totals: Sequence[Sequence[str]], rows: Sequence[Load], columns: Sequence[Load]
-) -> None:
+def multiply_tile(code: Assembler, totals: Sequence[Sequence[str]], rows: list[Load], columns: list[Load]) -> None:
     """Adds the product of each row's operand and each column's. The shorter side is held while the other streams."""
     if len(columns) > len(rows):
         rows, columns, totals = columns, rows, list(zip(*totals, strict=True))
@@ -42,7 +40,7 @@ def multiply_tile(
     for (name, pointer, offset), line in zip(rows, totals, strict=True):
         streamed = code.load(name, pointer[offset])
         for operand, total in zip(held, line, strict=True):
-            multiply_add(code, simd, total, operand, streamed)
+            multiply_add(code, total, operand, streamed)
             if line is totals[-1]:
                 code.release(operand)
         code.release(streamed)
@@ -69,7 +67,7 @@ class Scaler:
             self._layer["halves"] = zero_point
 
     def load_channel(self, multiplier: tuple[Pointer, int], shifts: tuple[Pointer, int]) -> None:
-        """From those offsets of those pointers."""
+        """Loads a channel's constants from those offsets of those pointers."""
         code, scaling = self._code, self._scaling
         self.release_channel()
         if scaling.form is Form.RAW:
@@ -95,7 +93,7 @@ class Scaler:
         self._code.release(*self._layer.values())
 
     def store(self, value: str, address: Address) -> None:
-        """Overwrites `value`."""
+        """Stores the output of the accumulator in `value`, which is overwritten."""
         scaling = self._scaling
         if not scaling.simd and scaling.form is Form.RECTIFIED and scaling.low == scaling.zero_point:
             self._store_unless_negative(value, address)
@@ -108,15 +106,8 @@ class Scaler:
     def _store_unless_negative(self, value: str, address: Address) -> None:
         """The branch that a scalar clamp needs anyway, taken before the arithmetic instead of after it."""
         held = self._layer | self._channel
-        arithmetic = [
-            instructions.operation(name, value, value, operand)
-            for name, operand in (
-                ("slli", 2),
-                ("mulh", held["multiplier"]),
-                ("add", held["addend"]),
-                ("sra", held["right"]),
-            )
-        ]
+        steps = ("slli", 2), ("mulh", held["multiplier"]), ("add", held["addend"]), ("sra", held["right"])
+        arithmetic = [instructions.operation(name, value, value, operand) for name, operand in steps]
         clamp = instructions.unless("bge", held["high"], value, [instructions.operation("mv", value, held["high"])], 0)
         positive = [*arithmetic, clamp, instructions.store("sb", value, address)]
         self._code.store("sb", held["low"], address)
@@ -172,7 +163,7 @@ class Scaler:
             code.add_constant(value, value, scaling.zero_point)
 
     def _step_down_if_negative(self, value: str) -> None:
-        """Unless nothing is to be shifted out."""
+        """Takes one from a negative value, unless nothing is to be shifted out."""
         with self._code.temporary() as sign:
             self._code.op("srai", sign, value, 31)
             self._code.unless("beq", self._channel["right"], "zero", ("add", value, value, sign), chance=1)

@@ -10,6 +10,7 @@ from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Depthwise, Filter
 from tinyq.ops.requantization import Requantization
+from tinyq.targets import Feature, Target
 
 # The short forms multiply an accumulator by four, or read the sign of a product from its top byte.
 _ACCUMULATOR_LIMIT = 1 << 29
@@ -27,12 +28,16 @@ class Form(Enum):
 class Scaling:
     """All that the code depends on. What differs between channels is data."""
 
-    simd: bool
+    target: Target
     form: Form
     item_bytes: int = 4
     zero_point: int = 0
     low: int = 0
     high: int = 0
+
+    @property
+    def simd(self) -> bool:
+        return self.target.has(Feature.PACKED_SIMD)
 
     @property
     def lanes(self) -> int:
@@ -41,7 +46,7 @@ class Scaling:
 
     @property
     def shift_bytes(self) -> int:
-        """For each channel: the right shift, and then the left one."""
+        """A channel stores its right shift, and then its left one."""
         return {Form.RAW: 0, Form.GENERAL: 2}.get(self.form, 1)
 
     @property
@@ -69,11 +74,11 @@ class Constants:
         return bool((self.multipliers == self.multipliers[0]).all() and (self.shifts == self.shifts[0]).all())
 
 
-def whole_words(size_bytes: int) -> int:
-    return size_bytes + -size_bytes % 4
+def family(target: Target) -> str:
+    return "simd" if target.has(Feature.PACKED_SIMD) else "scalar"
 
 
-def as_words(*fields: Array) -> Array:
+def pack_records(*fields: Array) -> Array:
     """Joins the rows of the fields into records of little-endian words, with zeros after the last."""
     parts = [np.frombuffer(field.tobytes(), np.uint8).reshape(len(field), field[0].nbytes) for field in fields]
     joined = np.concatenate(parts, axis=1)
@@ -81,8 +86,8 @@ def as_words(*fields: Array) -> Array:
 
 
 @lru_cache(maxsize=4)
-def fold_constants(node: Node, simd: bool) -> Constants | None:
-    """None for a filter that these kernels leave to the portable ones."""
+def filter_constants(node: Node, target: Target) -> Constants | None:
+    """A filter's constants, or None if these kernels leave it to the portable ones."""
     op = node.op
     assert isinstance(op, Filter)
     if not (found := constant_filter(node)):
@@ -93,32 +98,36 @@ def fold_constants(node: Node, simd: bool) -> Constants | None:
     filters = filters.reshape(bias.size, *kernel, -1).copy()
     biases = bias.astype(np.int64)
     if op.requantization:
-        scaling, multipliers, shifts = _choose_form(op.requantization, filters, biases, op.input_zero_point, simd)
+        scaling, multipliers, shifts = _choose_form(op.requantization, filters, biases, op.input_zero_point, target)
     else:
-        scaling, multipliers, shifts = Scaling(simd, Form.RAW), *np.zeros((2, bias.size, 0))
+        scaling, multipliers, shifts = Scaling(target, Form.RAW), *np.zeros((2, bias.size, 0))
     biases -= op.input_zero_point * filters.sum(axis=(1, 2, 3), dtype=np.int64)
     return Constants(scaling, filters, biases.astype("<i4"), multipliers.astype("<i4"), shifts.astype(np.uint8))
 
 
 def _choose_form(
-    rule: Requantization, filters: Array, biases: Array, input_zero_point: int, simd: bool
+    rule: Requantization, filters: Array, biases: Array, input_zero_point: int, target: Target
 ) -> tuple[Scaling, Array, Array]:
-    """Rewrites, in place, the channels that would rule out a short form although their output never changes."""
-    multipliers, right = (
-        np.broadcast_to(values, biases.shape).copy() for values in (rule.multipliers, -rule.exponents)
-    )
+    """The shortest form that is exact for all channels, with its multipliers and shifts.
+
+    A short form needs modest sums and a modest shift to the right, and one awkward channel denies it to the layer.
+    But awkward channels are mostly dead ones, whose output never changes. Those are rewritten in place, as a bias of
+    four times that output, no weights, and a scale of a quarter.
+    """
+    multipliers, right = (np.broadcast_to(each, biases.shape).copy() for each in (rule.multipliers, -rule.exponents))
     sums = Sums.of(filters, biases, input_zero_point)
     awkward = (sums.largest_accumulator >= _ACCUMULATOR_LIMIT) | (right < 1) | (right > _SHIFT_LIMIT)
     if awkward.any():
-        is_constant, lowest = sums.constant_outputs(rule)
-        fixed = awkward & sums.never_wrap(rule) & is_constant
-        filters[fixed], multipliers[fixed], right[fixed] = 0, 1 << 30, 1
-        biases[fixed] = 4 * (lowest[fixed] - rule.zero_point)
-        awkward &= ~fixed
-    is_rectified = rule.low >= rule.zero_point
-    form = Form.RECTIFIED if is_rectified else Form.SIGNED
-    if rule.dtype != np.int8 or ((right < 0).any() if simd and is_rectified else awkward.any()):
+        is_constant, output = sums.constant_outputs(rule)
+        dead = awkward & sums.never_wrap(rule) & is_constant
+        filters[dead], multipliers[dead], right[dead] = 0, 1 << 30, 1
+        biases[dead] = 4 * (output[dead] - rule.zero_point)
+        awkward &= ~dead
+    form = Form.RECTIFIED if rule.low >= rule.zero_point else Form.SIGNED
+    if form is Form.RECTIFIED and target.has(Feature.PACKED_SIMD):
+        awkward = right < 0  # KWMMUL.u and SRA.u take any sum, and any shift to the right
+    if rule.dtype != np.int8 or awkward.any():
         form = Form.GENERAL
-    scaling = Scaling(simd, form, rule.dtype.itemsize, int(rule.zero_point), int(rule.low), int(rule.high))
+    scaling = Scaling(target, form, rule.dtype.itemsize, int(rule.zero_point), int(rule.low), int(rule.high))
     shifts = np.stack([np.maximum(right, 0), np.maximum(-right, 0)], axis=1)
     return scaling, multipliers[:, None], shifts[:, : scaling.shift_bytes]

@@ -7,11 +7,12 @@ import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import Assembler, Pointer
-from tinyq.backends.riscv.function import Function
+from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.scaling import family
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.reduction import Sum
-from tinyq.targets import Feature, Target
+from tinyq.targets import Target
 
 _REGISTERS = 22
 _BLOCK_CHANNELS = 4
@@ -50,10 +51,10 @@ def for_each_block(
 
 
 @lru_cache(maxsize=256)
-def _sum_function(simd: bool, extent: int, inner: int, resumes: bool) -> Function:
-    code = Assembler(["const int8_t *input", "int32_t *output", "int32_t outer"], _REGISTERS)
+def _sum_function(core: Target, extent: int, inner: int, resumes: bool) -> Listing:
+    code = Assembler(core, ["const int8_t *input", "int32_t *output", "int32_t outer"], _REGISTERS)
     source, target = (Pointer(code, register) for register in code.arguments[:2])
-    adder = Totals(code, simd and inner % 4 == 0)
+    adder = Totals(code, code.simd and inner % 4 == 0)
 
     def block(channels: int) -> None:
         totals = [code.load("lw", target[4 * i]) if resumes else code.new("li", 0) for i in range(channels)]
@@ -78,17 +79,14 @@ def _sum_function(simd: bool, extent: int, inner: int, resumes: bool) -> Functio
 
 
 def sum_kernels(node: Node, target: Target) -> Iterator[Kernel]:
-    simd = target.has(Feature.PACKED_SIMD)
-    op = node.op
-    if not isinstance(op, Sum) or (node.inputs[0].dtype, node.output.dtype) != (np.int8, np.int32):
-        return
-    if node.inputs[0].is_constant:
+    op, values = node.op, node.inputs[0]
+    if not isinstance(op, Sum) or values.is_constant or (values.dtype, node.output.dtype) != (np.int8, np.int32):
         return
 
-    def parts(rows: range) -> tuple[Function, int]:
+    def parts(rows: range) -> tuple[Listing, int]:
         if op.outer > 1:
-            return _sum_function(simd, op.extent, op.inner, False), len(rows)
-        return _sum_function(simd, len(rows), op.inner, rows.start > 0), 1
+            return _sum_function(target, op.extent, op.inner, False), len(rows)
+        return _sum_function(target, len(rows), op.inner, rows.start > 0), 1
 
     def emit(unit: Unit, call: Call) -> str:
         function, outer = parts(call.rows)
@@ -98,5 +96,4 @@ def sum_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         function, outer = parts(range(rows))
         return function.instructions(outer=outer)
 
-    name = f"{'simd' if simd else 'scalar'} sum"
-    yield Kernel(name, emit, instructions, parts(range(node.row_count))[0].flash_bytes)
+    yield Kernel(f"{family(target)} sum", emit, instructions, parts(range(node.row_count))[0].flash_bytes)

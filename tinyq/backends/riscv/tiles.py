@@ -4,44 +4,38 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from tinyq.backends.riscv.assembler import Assembler, Pointer, Variable
-from tinyq.backends.riscv.function import Function
 from tinyq.backends.riscv.instructions import REGISTERS
+from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.scaler import Scaler, multiply_tile
-from tinyq.backends.riscv.scaling import Form
 from tinyq.backends.riscv.tiling import DENSE_UNROLL, Tiling
 
 
 @lru_cache(maxsize=1024)
-def tile_function(tiling: Tiling) -> Function:
-    """(input, output, records, pixels), for at least a tile's pixels; its loop over them is called `tiles`.
+def tile_function(tiling: Tiling) -> Listing:
+    """The function for a run of at least a tile's pixels. Its loop over them is called `tiles`.
 
-    For a tile of one pixel it is (input, output, records, blocks, rounds), with loops of those names, so that dense
-    layers of different sizes share it.
+    A tile of one pixel takes the trips of its loops `blocks` and `rounds` instead, so that dense layers share it.
     """
     return _TileWriter(tiling).write()
 
 
 class _TileWriter:
     def __init__(self, tiling: Tiling) -> None:
+        """Sums and operands get their registers first. Each value that steers a loop has a rank, by how often it is
+        read, and lives on the stack if fewer registers than that are spare.
+        """
         self.tiling = tiling
         counts = ["int32_t pixels"] if tiling.pixels > 1 else ["int32_t blocks", "int32_t rounds"]
-        # One side of the tile is held while the other streams through two registers, as scalar products do too.
-        operands = min(tiling.pixels, tiling.channels) + (2 if tiling.scaling.simd else 4)
-        scaler = 7 if tiling.scaling.form is Form.GENERAL else 6
-        needed = 2 + tiling.pixels * tiling.channels + max(operands, scaler)
         parameters = ["const int8_t *input", "void *output", "const uint32_t *records", *counts]
-        code = self.code = Assembler(parameters, min(needed + 8, len(REGISTERS)))
+        code = self.code = Assembler(tiling.scaling.target, parameters, min(tiling.registers + 8, len(REGISTERS)))
         self.input, self.records = Pointer(code, code.arguments[0]), Pointer(code, code.arguments[2])
-        spare = len(REGISTERS) - needed
-        self.step_end = code.variable(on_stack=spare < 1)
-        self.output = code.variable(code.arguments[1], on_stack=spare < 2)
-        self.row_end = code.variable(on_stack=spare < 4)
-        self.header: Variable | None = None
-        if tiling.uniform:
-            self.header = code.variable(code.new("mv", self.records.register), on_stack=spare < 6)
-        self.spare = spare
+        self.step_end, self.output, self.row_end = self._ranked(1), self._ranked(2, code.arguments[1]), self._ranked(4)
+        self.header = self._ranked(6, code.new("mv", self.records.register)) if tiling.uniform else None
 
-    def write(self) -> Function:
+    def _ranked(self, rank: int, register: str | None = None) -> Variable:
+        return self.code.variable(register, on_stack=len(REGISTERS) - self.tiling.registers < rank)
+
+    def write(self) -> Listing:
         tiling = self.tiling
         self.records.advance(tiling.header_bytes)
         self.records.settle()
@@ -73,8 +67,7 @@ class _TileWriter:
 
     def _run(self) -> None:
         code, tiling, stride = self.code, self.tiling, self.tiling.patches.pixel_stride
-        block_end = code.variable(on_stack=self.spare < 3)
-        count = code.variable(code.arguments[3], on_stack=self.spare < 5)
+        block_end, count = self._ranked(3), self._ranked(5, code.arguments[3])
         with block_end.opened(read=False, write=True) as end:
             code.add_constant(end, self.records.register, tiling.blocks * tiling.record_bytes)
         with code.loop("tiles") as top:
@@ -134,7 +127,7 @@ class _TileWriter:
         load = "lw" if scaling.simd else "lb"
         inputs = [(load, self.input, pixel * tiling.patches.pixel_stride) for pixel in range(tiling.pixels)]
         weights = [(load, self.records, channel * scaling.lanes) for channel in range(tiling.channels)]
-        multiply_tile(self.code, scaling.simd, totals, inputs, weights)
+        multiply_tile(self.code, totals, inputs, weights)
         self.input.advance(scaling.lanes)
         self.records.advance(scaling.lanes * tiling.channels)
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.backends.riscv.layout import Patches
-from tinyq.backends.riscv.scaling import Constants, Form, Scaling, as_words, whole_words
+from tinyq.backends.riscv.patches import Patches
+from tinyq.backends.riscv.scaling import Constants, Form, Scaling, pack_records
 from tinyq.graph import Array
+from tinyq.integers import ceil_div, round_up
 
 DENSE_UNROLL = 8
 
@@ -32,7 +33,7 @@ class Tiling:
 
     @property
     def row_steps(self) -> int:
-        return -(-self.patches.span // self.scaling.lanes)
+        return ceil_div(self.patches.span, self.scaling.lanes)
 
     @property
     def steps(self) -> int:
@@ -48,21 +49,27 @@ class Tiling:
 
     @property
     def scales_offset(self) -> int:
-        """In a record."""
-        return 4 * self.channels + whole_words(self.steps * self.scaling.lanes * self.channels)
+        """The multipliers' offset in a record."""
+        return 4 * self.channels + round_up(self.steps * self.scaling.lanes * self.channels)
 
     @property
     def record_bytes(self) -> int:
         scale_bytes = 0 if self.uniform or self.scaling.form is Form.RAW else 4 + self.scaling.shift_bytes
-        return self.scales_offset + whole_words(scale_bytes * self.channels)
+        return self.scales_offset + round_up(scale_bytes * self.channels)
 
     @property
     def constant_bytes(self) -> int:
         return self.header_bytes + self.blocks * self.record_bytes
 
     @property
+    def registers(self) -> int:
+        """Two pointers and the sums need registers throughout. The operands and the scaler take turns at the rest."""
+        operands = min(self.pixels, self.channels) + (2 if self.scaling.simd else 4)  # one side held, one streaming
+        return 2 + self.pixels * self.channels + max(operands, 7 if self.scaling.form is Form.GENERAL else 6)
+
+    @property
     def unroll(self) -> int:
-        """Steps in line."""
+        """The steps that are written in line."""
         products = self.pixels * self.channels * (1 if self.scaling.simd else 2)
         return self.loop_instructions // (products + self.pixels + self.channels)
 
@@ -77,8 +84,10 @@ class Tiling:
         weights = constants.weights[own].reshape(-1, self.patches.rows, self.patches.span)
         weights = np.pad(weights, ((0, 0), (0, 0), (0, -self.patches.span % lanes)))
         steps = weights.reshape(self.blocks, self.channels, -1, lanes).transpose(0, 2, 1, 3)
-        fields = [constants.biases[own].reshape(self.blocks, -1), as_words(steps)]
+        fields = [constants.biases[own].reshape(self.blocks, -1), pack_records(steps)]
         scales = constants.multipliers[own], constants.shifts[own]
         if self.uniform:
-            return np.concatenate([as_words(*(field[:1] for field in scales)), as_words(*fields)], axis=None)
-        return as_words(*fields, *(field.reshape(self.blocks, field.size // self.blocks) for field in scales)).ravel()
+            return np.concatenate([pack_records(*(field[:1] for field in scales)), pack_records(*fields)], axis=None)
+        return pack_records(
+            *fields, *(field.reshape(self.blocks, field.size // self.blocks) for field in scales)
+        ).ravel()

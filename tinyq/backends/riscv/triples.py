@@ -10,10 +10,11 @@ Sizes are arguments, so all the layers of a model share these few functions.
 from functools import lru_cache
 
 from tinyq.backends.riscv.assembler import Assembler, Pointer
-from tinyq.backends.riscv.function import Function
 from tinyq.backends.riscv.instructions import REGISTERS
+from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.scaler import Scaler, multiply_tile
 from tinyq.backends.riscv.scaling import Form, Scaling
+from tinyq.targets import Target
 
 _LANE_BITS, _OVERLAP_SHIFT = 21, 10
 LANE_OFFSET = 1 << _LANE_BITS - 1  # added to each sum, so that none is negative and borrows from its neighbour
@@ -26,10 +27,10 @@ def words_for(pixels: int) -> int:
 
 
 @lru_cache
-def pack_function(pixels: int, unroll: int) -> Function:
+def pack_function(core: Target, pixels: int, unroll: int) -> Listing:
     """Its loops are called `rows` and `rounds`. The span must be a multiple of `unroll`."""
     parameters = ["const int8_t *const *patches", "uint32_t *packed", "int32_t rows", "int32_t span", "int32_t gap"]
-    code = Assembler(parameters, 17)
+    code = Assembler(core, parameters, 17)
     table, packed, rows, span, gap = code.arguments
     sources = [Pointer(code, code.load("lw", Pointer(code, table)[4 * pixel])) for pixel in range(pixels)]
     target, end = Pointer(code, packed), table
@@ -54,16 +55,10 @@ def pack_function(pixels: int, unroll: int) -> Function:
 
 
 @lru_cache
-def multiply_function(pixels: int, channels: int, unroll: int) -> Function:
+def multiply_function(core: Target, pixels: int, channels: int, unroll: int) -> Listing:
     """Its loops are called `blocks` and `rounds`. The steps must be a multiple of `unroll`."""
-    parameters = [
-        "const uint32_t *packed",
-        "const int8_t *weights",
-        "uint32_t *sums",
-        "int32_t steps",
-        "int32_t blocks",
-    ]
-    code = Assembler(parameters, len(REGISTERS))
+    parameters = ["const uint32_t *packed", "const int8_t *weights", "uint32_t *sums"]
+    code = Assembler(core, [*parameters, "int32_t steps", "int32_t blocks"], len(REGISTERS))
     packed, weights = (Pointer(code, register) for register in code.arguments[:2])
     words, steps = words_for(pixels), code.arguments[3]
     code.add_product(steps, packed.register, steps, 4 * words)
@@ -77,7 +72,7 @@ def multiply_function(pixels: int, channels: int, unroll: int) -> Function:
         with code.until(end, "rounds", packed, weights):
             for _ in range(unroll):
                 inputs = [("lw", packed, 4 * word) for word in range(words)]
-                multiply_tile(code, False, totals, inputs, [("lb", weights, channel) for channel in range(channels)])
+                multiply_tile(code, totals, inputs, [("lb", weights, channel) for channel in range(channels)])
                 packed.advance(4 * words)
                 weights.advance(channels)
         start.fetch(packed.register)
@@ -91,14 +86,14 @@ def multiply_function(pixels: int, channels: int, unroll: int) -> Function:
 
 
 @lru_cache
-def finish_function(scaling: Scaling, pixels: int, is_chunked: bool) -> Function:
+def finish_function(scaling: Scaling, pixels: int, is_chunked: bool) -> Listing:
     """Its loops are called `channels` and `chunks`. A channel's record is its bias and its multiplier.
 
     The zero point of a signed form is an argument, since it differs from layer to layer.
     """
     parameters = ["uint8_t *const *outputs", "int32_t offset", "const uint32_t *sums", "const uint32_t *records"]
     parameters += ["const uint8_t *shifts", "int32_t channels", "int32_t chunks", "int32_t zero_point"]
-    code = Assembler(parameters, len(REGISTERS) if is_chunked else 17 + pixels)
+    code = Assembler(scaling.target, parameters, len(REGISTERS) if is_chunked else 17 + pixels)
     table, offset, first_sum, first_record, first_shift, channels, chunks, zero_point = code.arguments
     targets = [Pointer(code, code.load("lw", Pointer(code, table)[4 * pixel])) for pixel in range(pixels)]
     for target in targets:

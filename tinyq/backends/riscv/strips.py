@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tinyq.backends.riscv.assembler import Assembler, Pointer
-from tinyq.backends.riscv.function import Function
 from tinyq.backends.riscv.instructions import REGISTERS
-from tinyq.backends.riscv.scaling import whole_words
+from tinyq.backends.riscv.listing import Listing
+from tinyq.integers import round_up
 from tinyq.ops.window import Axis
+from tinyq.targets import Target
 
 _MOVES = {1: ("lbu", "sb"), 2: ("lhu", "sh"), 4: ("lw", "sw")}
 _UNROLL = 8
@@ -16,10 +17,10 @@ _SHIFTED_SPAN_LIMIT = 48
 
 
 @dataclass(frozen=True)
-class Staging:
+class StripFormat:
     """A line is an input row with its padding, placed so that the row itself starts on a word.
 
-    A staged row is a line or, if `unfolded`, each output's taps of that line: group by group, each in whole words.
+    A strip's row is a line or, if `unfolded`, each output's taps of that line: group by group, each in whole words.
     Unfolding builds its line at the start of scratch, and the rows follow.
     """
 
@@ -28,7 +29,7 @@ class Staging:
     groups: int
     zero_point: int
     unfolded: bool
-    simd: bool
+    target: Target
 
     @property
     def input_bytes(self) -> int:
@@ -36,12 +37,12 @@ class Staging:
 
     @property
     def lead(self) -> int:
-        """From the start of a line to its padding."""
+        """The bytes from the start of a line to its padding."""
         return -self.x.pad * self.channels % 4
 
     @property
     def line_bytes(self) -> int:
-        return whole_words(self.lead + (self.x.pad + self.x.size + self.x.pad_after) * self.channels)
+        return round_up(self.lead + (self.x.pad + self.x.size + self.x.pad_after) * self.channels)
 
     @property
     def span(self) -> int:
@@ -49,7 +50,7 @@ class Staging:
 
     @property
     def group_stride(self) -> int:
-        return whole_words(self.span)
+        return round_up(self.span)
 
     @property
     def pixel_stride(self) -> int:
@@ -70,7 +71,7 @@ class Staging:
 
     @property
     def first_row(self) -> int:
-        """Its offset in scratch."""
+        """The first row's offset in scratch."""
         return self.line_bytes if self.unfolds_from_line else 0
 
 
@@ -104,89 +105,89 @@ def _copy(code: Assembler, source: Pointer, target: Pointer, size: int, unit: in
 
 
 @lru_cache(maxsize=256)
-def stage_function(staging: Staging) -> Function:
-    """(input, scratch, above, rows, below): its loops over rows of padding and of input have those names."""
+def strip_function(strip: StripFormat) -> Listing:
+    """The function that writes a strip. Its loops are called `above`, `rows` and `below`, like its arguments."""
     parameters = ["const int8_t *input", "uint8_t *scratch", "int32_t above", "int32_t rows", "int32_t below"]
-    code = Assembler(parameters, len(REGISTERS) - 10 if staging.unfolded else 15)
+    code = Assembler(strip.target, parameters, len(REGISTERS) - 10 if strip.unfolded else 15)
     source, target = (Pointer(code, register) for register in code.arguments[:2])
     above, rows, below = code.arguments[2:]
-    pattern = code.new("li", byte_pattern(staging.zero_point))
-    line = Pointer(code, code.new("mv", target.register)) if staging.unfolds_from_line else None
-    code.add_constant(target.register, target.register, staging.first_row)
+    pattern = code.new("li", byte_pattern(strip.zero_point))
+    line = Pointer(code, code.new("mv", target.register)) if strip.unfolds_from_line else None
+    code.add_constant(target.register, target.register, strip.first_row)
     for name, count in (("above", above), ("rows", rows), ("below", below)):
         with code.skipped_if("beq", count, "zero"), code.countdown(count, name, source, target):
             if name != "rows":
-                fill_words(code, target, staging.row_bytes // 4, pattern)
+                fill_words(code, target, strip.row_bytes // 4, pattern)
             elif line:
-                _write_line(code, staging, source, line, pattern)
-                line.advance(-staging.line_bytes)
+                _write_line(code, strip, source, line, pattern)
+                line.advance(-strip.line_bytes)
                 code.label()  # the line is read only after it is written
-                _unfold(code, staging, line, target, staging.lead)
+                _unfold(code, strip, line, target, strip.lead)
                 line.settle()
-            elif staging.unfolded:
-                _unfold(code, staging, source, target, 0)
-                source.advance(staging.input_bytes)
+            elif strip.unfolded:
+                _unfold(code, strip, source, target, 0)
+                source.advance(strip.input_bytes)
             else:
-                _write_line(code, staging, source, target, pattern)
+                _write_line(code, strip, source, target, pattern)
         code.release(count)
-    action = "Unfolds" if staging.unfolded else "Pads"
-    return code.finish("stage", f"{action} rows of {staging.x.size} pixels x {staging.channels} channels")
+    action = "Unfolds" if strip.unfolded else "Pads"
+    return code.finish("stage", f"{action} rows of {strip.x.size} pixels x {strip.channels} channels")
 
 
-def _write_line(code: Assembler, staging: Staging, source: Pointer, line: Pointer, pattern: str) -> None:
+def _write_line(code: Assembler, strip: StripFormat, source: Pointer, line: Pointer, pattern: str) -> None:
     """Advances both pointers by a row."""
-    start = staging.lead + staging.x.pad * staging.channels
-    end = start + staging.input_bytes
+    start = strip.lead + strip.x.pad * strip.channels
+    end = start + strip.input_bytes
     fill_words(code, line, start // 4, pattern)
-    _copy(code, source, line, staging.input_bytes, math.gcd(staging.input_bytes, 4))
+    _copy(code, source, line, strip.input_bytes, math.gcd(strip.input_bytes, 4))
     for _ in range(-end % 4):
         code.store("sb", pattern, line[0])
         line.advance(1)
-    fill_words(code, line, (staging.line_bytes - end) // 4, pattern)
+    fill_words(code, line, (strip.line_bytes - end) // 4, pattern)
 
 
-def _unfold(code: Assembler, staging: Staging, line: Pointer, target: Pointer, lead: int) -> None:
+def _unfold(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer, lead: int) -> None:
     """Advances `target` by a row, and leaves `line` where it was."""
-    stride = staging.x.stride * staging.channels
-    if staging.is_shifted:
+    stride = strip.x.stride * strip.channels
+    if strip.is_shifted:
         period = 4 // math.gcd(stride, 4)  # pixels, after which the alignment repeats
-        period *= max(1, 8 // (period * staging.group_stride // 4))
-        periods, rest = divmod(staging.x.output_size, period)
+        period *= max(1, 8 // (period * strip.group_stride // 4))
+        periods, rest = divmod(strip.x.output_size, period)
 
         def shift(pixels: int) -> None:
-            _shift_words(code, staging, line, target, [lead + pixel * stride for pixel in range(pixels)])
+            _shift_words(code, strip, line, target, [lead + pixel * stride for pixel in range(pixels)])
             line.advance(pixels * stride)
 
         code.sweep(periods, period * stride, [line, target], lambda: shift(period), 1)
         shift(rest)
     else:
         line.advance(lead)
-        code.sweep(staging.x.output_size, stride, [line, target], lambda: _copy_taps(code, staging, line, target), 1)
+        code.sweep(strip.x.output_size, stride, [line, target], lambda: _copy_taps(code, strip, line, target), 1)
         line.advance(-lead)
-    line.advance(-staging.x.output_size * stride)
+    line.advance(-strip.x.output_size * stride)
 
 
-def _copy_taps(code: Assembler, staging: Staging, line: Pointer, target: Pointer) -> None:
-    """Of one output, and advances both pointers to the next."""
-    size = staging.channels // staging.groups
-    tap_stride = staging.x.dilation * staging.channels
+def _copy_taps(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer) -> None:
+    """Copies one output's taps, and advances both pointers to the next."""
+    size = strip.channels // strip.groups
+    tap_stride = strip.x.dilation * strip.channels
 
     def tap() -> None:
         _copy(code, line, target, size, math.gcd(size, 4))
         line.advance(tap_stride - size)
 
     def group() -> None:
-        code.sweep(staging.x.kernel, size, [target, line], tap, _UNROLL // size)
-        line.advance(size - staging.x.kernel * tap_stride)
-        target.advance(staging.group_stride - staging.span)
+        code.sweep(strip.x.kernel, size, [target, line], tap, _UNROLL // size)
+        line.advance(size - strip.x.kernel * tap_stride)
+        target.advance(strip.group_stride - strip.span)
 
-    code.sweep(staging.groups, size, [line, target], group, 1)
-    line.advance((staging.x.stride - 1) * staging.channels)
+    code.sweep(strip.groups, size, [line, target], group, 1)
+    line.advance((strip.x.stride - 1) * strip.channels)
 
 
-def _shift_words(code: Assembler, staging: Staging, line: Pointer, target: Pointer, starts: list[int]) -> None:
+def _shift_words(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer, starts: list[int]) -> None:
     """Copies a span from each start. The bytes that fill a span's last word meet weights of zero, so any will do."""
-    pieces = [(start + done, min(4, staging.span - done)) for start in starts for done in range(0, staging.span, 4)]
+    pieces = [(start + done, min(4, strip.span - done)) for start in starts for done in range(0, strip.span, 4)]
     loaded: dict[int, str] = {}
 
     def word(index: int) -> str:
@@ -201,11 +202,11 @@ def _shift_words(code: Assembler, staging: Staging, line: Pointer, target: Point
         first = word(index)
         second = word(index + 1) if skew + size > 4 else None
         with code.temporary() as joined:
-            if second and skew == 2 and staging.simd:
+            if second and skew == 2 and code.simd:
                 code.op("pkbt16", joined, second, first)
             elif skew:
                 code.op("srli", joined, first, 8 * skew)
-                if second and skew + size == 5 and staging.simd:
+                if second and skew + size == 5 and code.simd:
                     code.op("insb", joined, second, size - 1)
                 elif second:
                     upper = code.new("slli", second, 32 - 8 * skew)

@@ -12,7 +12,7 @@ _CALL_BYTES, _CALL_INSTRUCTIONS = 24, 8
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class Listing:
     name: str
     summary: str
     parameters: tuple[str, ...]
@@ -24,7 +24,7 @@ class Function:
         return _CALL_BYTES + sum(instruction.size for instruction in self.body)
 
     def instructions(self, **trips: float) -> int:
-        """For one call, given the trips of the loops that depend on arguments."""
+        """The instructions of one call, given the trips of the loops that depend on arguments."""
         terms = (count * math.prod(trips[name] for name in loops) for loops, count in self.counts.items())
         return _CALL_INSTRUCTIONS + round(sum(terms))
 

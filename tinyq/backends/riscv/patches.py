@@ -4,9 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
-from tinyq.backends.riscv.staging import Staging
+from tinyq.backends.riscv.strips import StripFormat
 from tinyq.codegen.unit import Unit
 from tinyq.ops.window import Window
+from tinyq.targets import Feature, Target
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,10 @@ class Patches:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PatchSource:
     window: Window
     groups: int
-    staging: Staging | None
+    strip: StripFormat | None
 
     @property
     def width(self) -> int:
@@ -31,12 +32,12 @@ class Layout:
 
     @property
     def row_bytes(self) -> int:
-        return self.staging.row_bytes if self.staging else self.window.x.size * self.window.channels
+        return self.strip.row_bytes if self.strip else self.window.x.size * self.window.channels
 
     @cached_property
     def patches(self) -> Patches:
         x, y = self.window.x, self.window.y
-        pixel_stride = self.staging.pixel_stride if self.staging else x.stride * self.window.channels
+        pixel_stride = self.strip.pixel_stride if self.strip else x.stride * self.window.channels
         if self.width == 1:
             pixel_stride = y.stride * self.row_bytes
         span, row_stride = x.kernel * self.window.channels // self.groups, y.dilation * self.row_bytes
@@ -50,20 +51,20 @@ class Layout:
         return self.window.y.stride * self.row_bytes - self.width * self.patches.pixel_stride
 
 
-def choose_layout(window: Window, groups: int, zero_point: int, simd: bool) -> Layout:
-    """The one that copies least."""
-    x = window.x
-    lines = Staging(x, window.channels, groups, zero_point, unfolded=False, simd=simd)
+def choose_source(window: Window, groups: int, zero_point: int, target: Target) -> PatchSource:
+    """The source that copies least."""
+    x, simd = window.x, target.has(Feature.PACKED_SIMD)
+    lines = StripFormat(x, window.channels, groups, zero_point, unfolded=False, target=target)
     is_contiguous = groups == 1 and (x.dilation == 1 or x.kernel == 1)
     is_aligned = lines.lead == 0 and (x.output_size == 1 or lines.pixel_stride % 4 == 0)
     if not is_contiguous or (simd and not is_aligned):
-        return Layout(window, groups, replace(lines, unfolded=True))
-    return Layout(window, groups, lines if window.is_padded or (simd and lines.input_bytes % 4) else None)
+        return PatchSource(window, groups, replace(lines, unfolded=True))
+    return PatchSource(window, groups, lines if window.is_padded or (simd and lines.input_bytes % 4) else None)
 
 
 @dataclass(frozen=True)
 class Operands:
-    """C expressions. `output` points to bytes."""
+    """The arguments of a method, as C expressions. `output` points to bytes."""
 
     patch: str
     output: str
@@ -71,7 +72,7 @@ class Operands:
     scratch: str
 
 
-class Product(Protocol):
+class PatchMethod(Protocol):
     """A way to multiply rows of patches by the weights. It may rely on being given at least `shortest` rows."""
 
     @property

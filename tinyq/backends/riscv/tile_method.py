@@ -7,12 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from tinyq.backends.riscv.assembler import OutOfRegisters
-from tinyq.backends.riscv.layout import Layout, Operands
-from tinyq.backends.riscv.scaling import Constants, Form
+from tinyq.backends.riscv.patches import Operands, PatchSource
+from tinyq.backends.riscv.scaling import Constants, Form, family
 from tinyq.backends.riscv.tiles import tile_function
 from tinyq.backends.riscv.tiling import Tiling
-from tinyq.codegen.unit import Unit, indent
+from tinyq.codegen.text import loops
+from tinyq.codegen.unit import Unit
 from tinyq.graph import Array
+from tinyq.integers import ceil_div
 
 # (pixels, channels): the most accumulators that leave registers for their operands, in shapes that suit most runs.
 _SIMD_TILES = (5, 4), (4, 4), (3, 4)
@@ -21,22 +23,22 @@ _SHORT_RUN_CHANNELS = 8
 _FAST_LOOP_INSTRUCTIONS, _SMALL_LOOP_INSTRUCTIONS = 170, 50
 
 
-def tile_products(layout: Layout, constants: Constants, height: int) -> Iterator["TileProduct"]:
-    """For strips of up to `height` rows."""
-    run = layout.width * (1 if layout.row_gap else height)
+def tile_methods(source: PatchSource, constants: Constants, height: int) -> Iterator["TileMethod"]:
+    """The methods worth offering for strips of up to `height` rows."""
+    run = source.width * (1 if source.row_gap else height)
     tiles = [tile for tile in (_SIMD_TILES if constants.scaling.simd else _SCALAR_TILES) if tile[0] <= run]
-    products = [TileProduct(layout, constants, *tile) for tile in tiles or [(run, _SHORT_RUN_CHANNELS)]]
-    products = [product for product in products if product.fits_registers()]
-    yield from products
-    if products and run > 1:  # dense layers all share one function, which a second size would only add to
-        best = min(products, key=lambda product: product.instructions(height, height))
+    methods = [TileMethod(source, constants, *tile) for tile in tiles or [(run, _SHORT_RUN_CHANNELS)]]
+    methods = [method for method in methods if method.fits_registers()]
+    yield from methods
+    if methods and run > 1:  # dense layers all share one function, which a second size would only add to
+        best = min(methods, key=lambda method: method.instructions(height, height))
         if (small := replace(best, loop_instructions=_SMALL_LOOP_INSTRUCTIONS)).fits_registers():
             yield small
 
 
 @dataclass(frozen=True)
-class TileProduct:
-    layout: Layout
+class TileMethod:
+    source: PatchSource
     constants: Constants
     pixels: int
     channels: int
@@ -45,23 +47,23 @@ class TileProduct:
 
     @property
     def name(self) -> str:
-        return f"{'simd' if self.constants.scaling.simd else 'scalar'} convolution {self.pixels}x{self.channels}"
+        return f"{family(self.constants.scaling.target)} convolution {self.pixels}x{self.channels}"
 
     @cached_property
     def _parts(self) -> list[Tiling]:
-        """Of a group's channels: whole tiles, and then the rest."""
+        """The tilings of a group's channels: whole tiles, and then the rest."""
         scaling, total = self.constants.scaling, len(self.constants.biases)
-        blocks, rest = divmod(total // self.layout.groups, self.channels)
+        blocks, rest = divmod(total // self.source.groups, self.channels)
         whole = Tiling(
             scaling,
-            self.layout.patches,
+            self.source.patches,
             self.pixels,
             self.channels,
             blocks,
             output_channels=total,
-            word_aligned=total // self.layout.groups % 4 == 0,
+            word_aligned=total // self.source.groups % 4 == 0,
             uniform=scaling.form is not Form.RAW and self.constants.is_uniform,
-            ragged=self.layout.width % self.pixels > 0,
+            ragged=self.source.width % self.pixels > 0,
             loop_instructions=self.loop_instructions,
         )
         last = replace(whole, channels=rest, blocks=1, loop_instructions=_SMALL_LOOP_INSTRUCTIONS)
@@ -69,11 +71,11 @@ class TileProduct:
 
     def _parts_for(self, shortest: int) -> list[Tiling]:
         """A run too short for the tile gets a narrower one, which reads the same records."""
-        run = self.layout.width * (1 if self.layout.row_gap else shortest)
+        run = self.source.width * (1 if self.source.row_gap else shortest)
         return self._parts if run >= self.pixels else [replace(part, pixels=run, ragged=True) for part in self._parts]
 
     def _joins_rows(self, parts: list[Tiling]) -> bool:
-        return not self.layout.row_gap and parts[0].pixels > 1
+        return not self.source.row_gap and parts[0].pixels > 1
 
     def fits_registers(self) -> bool:
         try:
@@ -85,45 +87,42 @@ class TileProduct:
 
     @property
     def flash_bytes(self) -> int:
-        return sum(tile_function(part).flash_bytes + self.layout.groups * part.constant_bytes for part in self._parts)
+        return sum(tile_function(part).flash_bytes + self.source.groups * part.constant_bytes for part in self._parts)
 
     def instructions(self, height: int, shortest: int) -> int:
         parts = self._parts_for(shortest)
         runs = 1 if self._joins_rows(parts) else height
-        tiles = -(-height * self.layout.width // runs // parts[0].pixels)
+        tiles = ceil_div(height * self.source.width // runs, parts[0].pixels)
         counts = (
             tile_function(part).instructions(tiles=tiles, blocks=part.blocks, rounds=part.rounds) for part in parts
         )
-        return self.layout.groups * runs * sum(counts)
+        return self.source.groups * runs * sum(counts)
 
     @cached_property
     def _records(self) -> Array:
         packed, channel = [], 0
-        for part in self._parts * self.layout.groups:
+        for part in self._parts * self.source.groups:
             packed.append(part.pack(self.constants, channel))
             channel += part.blocks * part.channels
         return np.concatenate(packed)
 
     def emit(self, unit: Unit, operands: Operands, shortest: int) -> str:
-        layout, parts = self.layout, self._parts_for(shortest)
-        source, target, records = operands.patch, operands.output, unit.constant("records", self._records)
-        pixels, loops = f"{operands.height} * {layout.width}", []
+        source, parts = self.source, self._parts_for(shortest)
+        patch, target, records = operands.patch, operands.output, unit.constant("records", self._records)
+        pixels, trips = f"{operands.height} * {source.width}", {}
         if not self._joins_rows(parts) and operands.height != "1":
-            pixels, loops = str(layout.width), [("row", operands.height)]
-            source += f" + row * {layout.window.y.stride * layout.row_bytes}"
-            target += f" + row * {layout.width * parts[0].pixel_bytes}"
-        if layout.staging and layout.groups > 1:
-            loops.append(("group", str(layout.groups)))
-            source += f" + group * {layout.staging.group_stride}"
-            target += f" + group * {parts[0].pixel_bytes // layout.groups}"
-            records += f" + group * {len(self._records) // layout.groups}"
+            pixels, trips = str(source.width), {"row": operands.height}
+            patch += f" + row * {source.window.y.stride * source.row_bytes}"
+            target += f" + row * {source.width * parts[0].pixel_bytes}"
+        if source.strip and source.groups > 1:
+            trips["group"] = str(source.groups)
+            patch += f" + group * {source.strip.group_stride}"
+            target += f" + group * {parts[0].pixel_bytes // source.groups}"
+            records += f" + group * {len(self._records) // source.groups}"
         calls = []
         for part in parts:
             counts = pixels if part.pixels > 1 else f"{part.blocks}, {part.rounds}"
-            calls.append(f"{tile_function(part).define(unit)}({source}, {target}, {records}, {counts});")
+            calls.append(f"{tile_function(part).define(unit)}({patch}, {target}, {records}, {counts});")
             target += f" + {part.blocks * part.channels * part.scaling.item_bytes}"
             records += f" + {part.constant_bytes // 4}"
-        text = "\n".join(calls)
-        for index, count in reversed(loops):
-            text = f"for (int32_t {index} = 0; {index} < {count}; {index}++) {{\n{indent(text)}\n}}"
-        return text
+        return loops(trips, "\n".join(calls))

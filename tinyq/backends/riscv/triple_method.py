@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from tinyq.backends.riscv import triples
-from tinyq.backends.riscv.function import Function
-from tinyq.backends.riscv.layout import Layout, Operands
-from tinyq.backends.riscv.scaling import Constants, Form, as_words
+from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.patches import Operands, PatchSource
+from tinyq.backends.riscv.scaling import Constants, Form, pack_records
 from tinyq.backends.riscv.triples import BATCH_CHANNELS, LANE_OFFSET
 from tinyq.codegen.unit import SELF, Unit
 from tinyq.graph import Array
+from tinyq.integers import ceil_div
 
 _TILES = (6, 4), (3, 8)  # pixels, channels
 _DRIVER_BYTES = 300
@@ -20,28 +21,28 @@ _PIXEL_INSTRUCTIONS, _CALL_INSTRUCTIONS = 12, 8  # in the driver
 _SHARING = 4  # how many layers are taken to share each function, for want of knowing
 
 
-def triple_products(layout: Layout, constants: Constants) -> Iterator["TripleProduct"]:
-    if constants.scaling.simd or layout.groups > 1 or layout.window.output_pixels < 3:
+def triple_methods(source: PatchSource, constants: Constants) -> Iterator["TripleMethod"]:
+    if constants.scaling.simd or source.groups > 1 or source.window.output_pixels < 3:
         return
     weights = constants.weights.reshape(len(constants.weights), -1)
     unroll = 4 if weights.shape[1] % 8 else 8
     weights = np.pad(weights, ((0, 0), (0, -weights.shape[1] % unroll)))
     chunk_steps = _longest_chunk(weights, unroll)
-    yield from (TripleProduct(layout, constants, weights, unroll, chunk_steps, *tile) for tile in _TILES)
+    yield from (TripleMethod(source, constants, weights, unroll, chunk_steps, *tile) for tile in _TILES)
 
 
 def _longest_chunk(weights: Array, unroll: int) -> int:
     """How many steps of each filter can be summed before a lane might overflow, whatever the input."""
     rounds = abs(weights.astype(np.int16)).reshape(len(weights), -1, unroll).sum(axis=2)
     count = rounds.shape[1]
-    lengths = sorted({-(-count // chunks) for chunks in range(1, count + 1)}, reverse=True)
+    lengths = sorted({ceil_div(count, chunks) for chunks in range(1, count + 1)}, reverse=True)
     largest = (np.add.reduceat(rounds, range(0, count, length), axis=1).max() for length in lengths)
     return unroll * next(length for length, most in zip(lengths, largest, strict=True) if 128 * most < LANE_OFFSET)
 
 
 @dataclass(frozen=True)
-class TripleProduct:
-    layout: Layout
+class TripleMethod:
+    source: PatchSource
     constants: Constants
     weights: Array  # (channels, steps), with zeros up to a multiple of `unroll`
     unroll: int
@@ -55,23 +56,23 @@ class TripleProduct:
 
     @property
     def _chunks(self) -> int:
-        return -(-self.weights.shape[1] // self.chunk_steps)
+        return ceil_div(self.weights.shape[1], self.chunk_steps)
 
     @property
     def _blocks(self) -> int:
-        return -(-len(self.weights) // self.channels)
+        return ceil_div(len(self.weights), self.channels)
 
     @property
     def _pack_unroll(self) -> int:
-        return next(size for size in (4, 3, 1) if self.layout.patches.span % size == 0)
+        return next(size for size in (4, 3, 1) if self.source.patches.span % size == 0)
 
     @cached_property
-    def _functions(self) -> tuple[Function, Function, Function]:
+    def _functions(self) -> tuple[Listing, Listing, Listing]:
         scaling = self.constants.scaling
         shared = replace(scaling, zero_point=0) if scaling.form is Form.SIGNED else scaling
         return (
-            triples.pack_function(self.pixels, self._pack_unroll),
-            triples.multiply_function(self.pixels, self.channels, self.unroll),
+            triples.pack_function(scaling.target, self.pixels, self._pack_unroll),
+            triples.multiply_function(scaling.target, self.pixels, self.channels, self.unroll),
             triples.finish_function(shared, self.pixels, self._chunks > 1),
         )
 
@@ -86,9 +87,9 @@ class TripleProduct:
 
     @cached_property
     def _tile_instructions(self) -> float:
-        (channels, steps), patches, chunks = self.weights.shape, self.layout.patches, self._chunks
+        (channels, steps), patches, chunks = self.weights.shape, self.source.patches, self._chunks
         pack, multiply, finish = self._functions
-        batches = -(-channels // BATCH_CHANNELS)
+        batches = ceil_div(channels, BATCH_CHANNELS)
         each_chunk = multiply.instructions(blocks=self._blocks / batches, rounds=steps / chunks / self.unroll)
         each_batch = chunks * (each_chunk + _CALL_INSTRUCTIONS)
         each_batch += finish.instructions(channels=channels / batches, chunks=chunks) + _CALL_INSTRUCTIONS
@@ -96,11 +97,11 @@ class TripleProduct:
         return self.pixels * _PIXEL_INSTRUCTIONS + packing + batches * each_batch
 
     def instructions(self, height: int, shortest: int) -> int:
-        return 40 + round(-(-height * self.layout.width // self.pixels) * self._tile_instructions)
+        return 40 + round(ceil_div(height * self.source.width, self.pixels) * self._tile_instructions)
 
     @cached_property
     def _ordered_weights(self) -> Array:
-        """By batch, chunk, block, step and channel."""
+        """The weights by batch, chunk, block, step and channel."""
         weights = np.pad(self.weights, ((0, -len(self.weights) % self.channels), (0, 0)))
         blocks = weights.reshape(self._blocks, self.channels, -1).transpose(0, 2, 1)
         size = BATCH_CHANNELS // self.channels
@@ -115,21 +116,21 @@ class TripleProduct:
         constants = self.constants
         biases = (constants.biases.astype(np.int64) - self._chunks * LANE_OFFSET).astype("<i4")
         weights = unit.constant("weights", self._ordered_weights)
-        records = unit.constant("records", as_words(biases, constants.multipliers).ravel())
+        records = unit.constant("records", pack_records(biases, constants.multipliers).ravel())
         shifts = unit.constant("shifts", constants.shifts) if constants.shifts.size else f"(const uint8_t *){records}"
         return (
-            f"{self._driver(unit)}({operands.patch}, {operands.output}, {operands.height} * {self.layout.width}, "
+            f"{self._driver(unit)}({operands.patch}, {operands.output}, {operands.height} * {self.source.width}, "
             f"{weights}, {records}, {shifts}, {operands.scratch});"
         )
 
     def _driver(self, unit: Unit) -> str:
-        (channels, steps), scaling, patches = self.weights.shape, self.constants.scaling, self.layout.patches
+        (channels, steps), scaling, patches = self.weights.shape, self.constants.scaling, self.source.patches
         pack, multiply, finish = (function.define(unit) for function in self._functions)
         words, pixels = triples.words_for(self.pixels), self.pixels
         record_words = 1 + self.constants.multipliers.shape[1]
         stride = str(patches.pixel_stride)
-        if self.layout.row_gap:
-            stride = f"pixels % {self.layout.width} ? {stride} : {patches.pixel_stride + self.layout.row_gap}"
+        if self.source.row_gap:
+            stride = f"pixels % {self.source.width} ? {stride} : {patches.pixel_stride + self.source.row_gap}"
         text = f"""
 /* {steps} inputs to {channels} channels, {pixels} pixels at a time; the last pixel fills up the last tile */
 __attribute__((noinline)) static void {SELF}(const int8_t *patch, uint8_t *output, int32_t pixels,
