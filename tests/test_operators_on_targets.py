@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.cases import CASES
 from tests.support.needs import need_tool
+from tests.support.payloads import DISTINCT_TARGETS
 from tests.support.targets import WARNINGS
 from tinyq.devices.opener import open_device
 from tinyq.importer.lower import import_model
@@ -40,7 +41,7 @@ def check_cases(names, target, cflags, rounding="tflm", optimize="speed", toolch
     assert {name: str(verdict.mismatch) for name, verdict in verdicts.items() if not verdict.exact} == {}
 
 
-@pytest.mark.parametrize("target", TARGET_NAMES)
+@pytest.mark.parametrize("target", DISTINCT_TARGETS)
 @pytest.mark.parametrize("names", batches(list(CASES)))
 def test_gcc(names, target):
     need_tool(GCC.get(target.split("-")[0], "gcc"))

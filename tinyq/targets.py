@@ -99,8 +99,9 @@ class Target:
         return other.is_host or (other.architecture is self.architecture and self.has(other.features))
 
 
-def _arm_flags(cpu: str, **fpus: Flags) -> dict[str, Flags]:
-    gcc, zig = f"-mcpu=cortex-{cpu} -mthumb", f"-mcpu=cortex_{cpu}"
+def _arm_flags(cpu: str, zig_options: str = "", **fpus: Flags) -> dict[str, Flags]:
+    """Unlike GCC, zig leaves out whatever is optional in a core unless it is named."""
+    gcc, zig = f"-mcpu=cortex-{cpu} -mthumb", f"-mcpu=cortex_{cpu}{zig_options}"
     hard = {
         name: Flags(f"{gcc} -mfpu={fpu.gcc} -mfloat-abi=hard", f"-target thumb-freestanding-eabihf {zig}+{fpu.zig}")
         for name, fpu in fpus.items()
@@ -134,6 +135,17 @@ CORTEX_M7 = Target(
     (BackEnd.ARM_DSP,),
     "UC_CPU_ARM_CORTEX_M7",
 )
+CORTEX_M33 = Target(
+    "cortex-m33",
+    ARM,
+    _arm_flags("m33", "+dsp", single=Flags("fpv5-sp-d16", "fp_armv8d16sp")),
+    Feature.DSP,
+    (BackEnd.ARM_DSP,),
+    "UC_CPU_ARM_CORTEX_M33",
+)
+# The M55 runs all that the M33 does. Its own flags would let compilers use instructions that the emulator lacks.
+CORTEX_M55 = replace(CORTEX_M33, name="cortex-m55")
+CORTEX_M0PLUS = Target("cortex-m0plus", ARM, _arm_flags("m0plus"), unicorn_core="UC_CPU_ARM_CORTEX_M0")
 RV32IMAC = Target(
     "rv32imac", RISCV, _riscv_flags("none", "single", "double"), Feature.NONE, (BackEnd.RISCV,), "UC_CPU_RISCV32_ANY"
 )
@@ -145,7 +157,10 @@ D45 = replace(
 )
 PORTABLE = Target("portable", HOST, {"native": Flags("", "")})
 
-TARGETS = {target.name: target for target in (CORTEX_M4, CORTEX_M7, D45, RV32IMAC, PORTABLE)}
+TARGETS = {
+    target.name: target
+    for target in (CORTEX_M4, CORTEX_M7, CORTEX_M33, CORTEX_M55, CORTEX_M0PLUS, D45, RV32IMAC, PORTABLE)
+}
 TARGET_NAMES = tuple(TARGETS)
 DEFAULT_TARGET = CORTEX_M4
 

@@ -1,12 +1,13 @@
+from itertools import cycle
+
 import numpy as np
 import pytest
 
 import tinyq
 from tests.support.kernels import prove
-from tests.support.payloads import every_build
+from tests.support.payloads import DISTINCT_TARGETS, every_build
 from tinyq import kernels
 from tinyq.standalone.catalog import generate
-from tinyq.targets import TARGET_NAMES
 
 ENDINGS = ("", "_mask", "_bitmask")
 LIMITS = {"input_zero": -5, "output_zero": -20, "lower": -20, "upper": 100}
@@ -62,7 +63,7 @@ def test_weights_as_arguments(target, toolchain):
     prove("dense_fpreq", *build, shape=(3, 7), filters=5, **LIMITS)
 
 
-@pytest.mark.parametrize("target", TARGET_NAMES)
+@pytest.mark.parametrize("target", DISTINCT_TARGETS)
 @pytest.mark.parametrize(
     ("name", "shape", "weights", "filters"),
     [
@@ -125,7 +126,7 @@ def test_masks_select_and_leave_positive_zero():
 
 
 @pytest.mark.parametrize(
-    ("target", "dtype"), list(zip(TARGET_NAMES, ["float32", "int8", "float32", "int16", "int32"], strict=True))
+    ("target", "dtype"), list(zip(DISTINCT_TARGETS, cycle(["float32", "int8", "float32", "int16", "int32"])))
 )
 @pytest.mark.parametrize("name", ["apply_mask", "apply_bitmask"])
 def test_masks_in_c(name, target, dtype):

@@ -5,10 +5,13 @@ import pytest
 from tests.support.needs import need_tool
 from tinyq.devices.opener import open_device
 from tinyq.payload import Payload, Place, Region
-from tinyq.targets import TARGET_NAMES, find_target
+from tinyq.targets import TARGETS, find_target
 
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
-BUILDS = [(target, toolchain) for target in TARGET_NAMES for toolchain in ("gcc", "zig")]
+_KINDS = [(target.architecture, target.features, target.back_ends) for target in TARGETS.values()]
+DISTINCT_TARGETS = [name for index, name in enumerate(TARGETS) if _KINDS[index] not in _KINDS[:index]]
+"""For the costly sweeps: it leaves out a target whose kernels are those of an earlier one."""
+BUILDS = [(target, toolchain) for target in DISTINCT_TARGETS for toolchain in ("gcc", "zig")]
 every_build = pytest.mark.parametrize(("target", "toolchain"), BUILDS)
 
 

@@ -7,7 +7,7 @@ import unicorn
 from unicorn import arm_const, riscv_const
 
 from tinyq.devices.emulator.hooks import RISCV_REGISTERS
-from tinyq.targets import ARM, Feature, Target
+from tinyq.targets import ARM, CORTEX_M4, Feature, Target
 
 
 @dataclass(frozen=True)
@@ -74,5 +74,5 @@ def processor_for(target: Target) -> Processor:
         base,
         model=getattr(constants, target.unicorn_core),
         packed_simd=target.has(Feature.PACKED_SIMD),
-        has_cycle_model=target.features == Feature.DSP,
+        has_cycle_model=target is CORTEX_M4,
     )
