@@ -2,7 +2,9 @@
 #include "monitor.h"
 
 #include "board.h"
+#include "core.h"
 #include "frame.h"
+#include "stack.h"
 
 #define PROTOCOL_VERSION 1
 #define HEADER_BYTES 5 /* a command or a status, then the sequence number */

@@ -19,20 +19,4 @@ void monitor_receive(uint8_t byte);
 /* Answers the request that a fault cut short. */
 void monitor_report_fault(uint32_t cause, uint32_t pc, uint32_t address);
 
-/* start.c. Measures the stack: call paint, then whatever is to be measured, then used. */
-#define STACK_OVERFLOWED UINT32_MAX
-void stack_paint(void);
-uint32_t stack_used(void);
-
-/* start.c, for arch/<isa>/arch.c. Both need a fresh stack. */
-_Noreturn void firmware_start(void);
-_Noreturn void firmware_fault(uint32_t cause, uint32_t pc, uint32_t address);
-
-/* arch/<isa>/arch.c. Returns 0, EXTENSION_ABSENT, or an instruction that the payload uses and the core gets wrong. */
-#define EXTENSION_ABSENT 1
-uint32_t arch_check(void);
-
-/* arch/<isa>/arch.c. Waits for buffered stores, so that a fault is blamed on the step that caused it. */
-void arch_drain_stores(void);
-
 #endif

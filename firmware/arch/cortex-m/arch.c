@@ -1,17 +1,11 @@
-/* Start-up and faults on Cortex-M4 and M7. Registers and bits: core_cm7.h in Arm's CMSIS. */
+/* Caches and counters on Cortex-M. Registers and bits: core_cm7.h in Arm's CMSIS. */
 #include "board.h"
-#include "monitor.h"
+#include "core.h"
 
-#define VTOR REGISTER(0xE000ED08)
 #define CCR REGISTER(0xE000ED14)
-#define CFSR REGISTER(0xE000ED28)
-#define MMFAR REGISTER(0xE000ED34)
-#define BFAR REGISTER(0xE000ED38)
 #define CCSIDR REGISTER(0xE000ED80)
 #define CSSELR REGISTER(0xE000ED84)
-#define CPACR REGISTER(0xE000ED88)
 #define DEMCR REGISTER(0xE000EDFC)
-#define FPCCR REGISTER(0xE000EF34)
 #define ICIALLU REGISTER(0xE000EF50)
 #define DCISW REGISTER(0xE000EF60)
 #define DWT_CTRL REGISTER(0xE0001000)
@@ -19,87 +13,20 @@
 
 #define CCR_DATA_CACHE (1u << 16)
 #define CCR_INSTRUCTION_CACHE (1u << 17)
-#define CFSR_MMFAR_VALID (1u << 7)
-#define CFSR_BFAR_VALID (1u << 15)
-#define XPSR_THUMB (1u << 24)
-
-/* What the core pushes on an exception. */
-typedef struct {
-    uint32_t r0, r1, r2, r3, r12, lr, pc, xpsr;
-} exception_frame;
-
-extern uint32_t stack_bottom[], stack_top[];
-void arch_reset(void);
-void arch_exception(void);
-
-/* No interrupt is ever taken, so the table ends after NMI, HardFault, MemManage, BusFault and UsageFault. */
-__attribute__((section(".start"), used)) static const struct {
-    uint32_t *stack;
-    void (*reset)(void), (*faults[5])(void);
-} vectors = {stack_top, arch_reset, {arch_exception, arch_exception, arch_exception, arch_exception, arch_exception}};
-
-static void synchronize(void) { __asm__ volatile("dsb\n isb" ::: "memory"); }
-
-__attribute__((used)) static void start(void) {
-    VTOR = (uint32_t)&vectors;
-    CPACR |= 0xFu << 20; /* full access to the FPU */
-    FPCCR = 0;           /* no floating-point registers in exception frames */
-    synchronize();
-    firmware_start();
-}
-
-/* Sets the stack itself, since a debugger that starts a program in RAM does not. */
-__attribute__((naked)) void arch_reset(void) {
-    __asm__ volatile("movw r0, #:lower16:stack_top\n"
-                     "movt r0, #:upper16:stack_top\n"
-                     "mov sp, r0\n"
-                     "b start");
-}
-
-/* `pc` is 0 where the stack was too broken to hold it. */
-__attribute__((used)) static void describe_fault(uint32_t pc, exception_frame *next) {
-    uint32_t status = CFSR;
-    next->r0 = status;
-    next->r1 = pc;
-    next->r2 = status & CFSR_BFAR_VALID ? BFAR : status & CFSR_MMFAR_VALID ? MMFAR : 0;
-    next->pc = (uint32_t)firmware_fault & ~1u;
-    next->xpsr = XPSR_THUMB;
-    CFSR = status;
-}
-
-/* Returns into firmware_fault on a fresh stack. Staying in the handler would turn the next fault into a lock-up. */
-__attribute__((naked)) void arch_exception(void) {
-    __asm__ volatile("movw r1, #:lower16:stack_top\n"
-                     "movt r1, #:upper16:stack_top\n"
-                     "movw r2, #:lower16:stack_bottom\n"
-                     "movt r2, #:upper16:stack_bottom\n"
-                     "subs r1, #32\n"
-                     "movs r0, #0\n"
-                     "mov r3, sp\n"
-                     "cmp r3, r2\n"
-                     "blo 1f\n"
-                     "cmp r3, r1\n"
-                     "bhi 1f\n"
-                     "ldr r0, [r3, #24]\n"
-                     "1: mov sp, r1\n"
-                     "bl describe_fault\n"
-                     "mvn r0, #6\n" /* EXC_RETURN 0xFFFFFFF9: thread mode, main stack */
-                     "bx r0");
-}
 
 void arch_enable_caches(void) {
     ICIALLU = 0;
     if (!(CCR & CCR_DATA_CACHE)) { /* it holds noise after power-up; if it is on, it holds our stack */
         CSSELR = 0;
-        synchronize();
+        arch_synchronize();
         uint32_t geometry = CCSIDR, last_set = geometry >> 13 & 0x7FFF, last_way = geometry >> 3 & 0x3FF;
         for (uint32_t set = 0; set <= last_set; set++) {
             for (uint32_t way = 0; way <= last_way; way++) DCISW = way << 30 | set << 5;
         }
     }
-    synchronize();
+    arch_synchronize();
     CCR |= CCR_DATA_CACHE | CCR_INSTRUCTION_CACHE;
-    synchronize();
+    arch_synchronize();
 }
 
 void arch_enable_cycles(void) {
@@ -110,4 +37,4 @@ void arch_enable_cycles(void) {
 
 uint32_t arch_check(void) { return 0; }
 
-void arch_drain_stores(void) { synchronize(); }
+void arch_drain_stores(void) { arch_synchronize(); }

@@ -39,8 +39,7 @@ def build_firmware(payload: Payload, board: Board, toolchain: str = "auto", cfla
     parts = [
         (payload.files, "entry.c", []),
         (own_files, "monitor.c", payload_definitions(payload)),
-        (own_files, "frame.c", []),
-        (own_files, "start.c", []),
+        *((own_files, name, []) for name in ("frame.c", "stack.c", "start.c", "reset.c")),
         (own_files, "arch.c", ["-DPAYLOAD_PACKED_SIMD"] if packed_simd else []),
         (
             board_files,
