@@ -7,7 +7,7 @@ import tinyq
 from tests.support.cases import CASES
 from tests.support.needs import need_shared, shared_models
 from tests.support.targets import check_graph
-from tinyq.importer.lower import import_model
+from tinyq.frontends.tflite.lower import import_model
 from tinyq.options import ROUNDINGS
 from tinyq.passes.pipeline import optimize_graph
 from tinyq.reference import Reference

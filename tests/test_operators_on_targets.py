@@ -1,4 +1,4 @@
-"""The one table of operator cases, which the importer's tests hold to the interpreters, on every target."""
+"""The one table of operator cases, which the front end's tests hold to the interpreters, on every target."""
 
 import zlib
 
@@ -9,7 +9,7 @@ from tests.support.needs import need_tool
 from tests.support.payloads import DISTINCT_TARGETS
 from tests.support.targets import WARNINGS
 from tinyq.devices.opener import open_device
-from tinyq.importer.lower import import_model
+from tinyq.frontends.tflite.lower import import_model
 from tinyq.options import ROUNDINGS
 from tinyq.program import build_program
 from tinyq.targets import TARGET_NAMES

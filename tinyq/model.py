@@ -3,26 +3,36 @@
 import os
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tinyq.errors import RequestError
 from tinyq.formats.samples import Samples, SampleSource, read_samples
 from tinyq.formats.tflite_file import read_model_file
+from tinyq.frontends.boundary import Imported
+from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Array, Graph, Layer, Tensor
-from tinyq.importer.lower import import_model
 from tinyq.options import BOUNDARIES, ROUNDINGS, require_choice
 from tinyq.reference import Reference
+
+FrontEnd = Callable[[bytes, str, str], Imported]  # of a file's bytes, a rounding and a boundary
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     name: str  # a C identifier, made from the file's name
-    data: bytes = field(repr=False)
+    data: bytes = field(repr=False)  # in the format that `front_end` reads
     graph: Graph = field(repr=False)
     layers: tuple[Layer, ...] = field(repr=False)
     rounding: str
     io: str
+    front_end: FrontEnd = field(default=import_model, repr=False)
+
+    def as_tflite(self, purpose: str) -> bytes:
+        if self.front_end is not import_model:
+            raise RequestError(f"{purpose} needs a plain .tflite file; give one")
+        return self.data
 
     def run(self, samples: SampleSource) -> list[Array]:
         """One array for each of the model's outputs, samples first. State starts from reset at each call."""
@@ -53,11 +63,13 @@ def load(path: str | os.PathLike[str], *, rounding: str = ROUNDINGS[0], io: str 
     return model_from_bytes(name_from_path(path), read_model_file(Path(path)), rounding=rounding, io=io)
 
 
-def model_from_bytes(name: str, data: bytes, *, rounding: str = ROUNDINGS[0], io: str = BOUNDARIES[0]) -> Model:
+def model_from_bytes(
+    name: str, data: bytes, *, rounding: str = ROUNDINGS[0], io: str = BOUNDARIES[0], front_end: FrontEnd = import_model
+) -> Model:
     require_choice("rounding", rounding, ROUNDINGS)
     require_choice("io", io, BOUNDARIES)
-    imported = import_model(data, rounding=rounding, io=io)
-    return Model(name, data, imported.graph, imported.layers, rounding, io)
+    imported = front_end(data, rounding, io)
+    return Model(name, data, imported.graph, imported.layers, rounding, io, front_end)
 
 
 def as_model(source: ModelSource, *, rounding: str | None = None, io: str | None = None) -> Model:
@@ -67,7 +79,7 @@ def as_model(source: ModelSource, *, rounding: str | None = None, io: str | None
     rounding, io = rounding or source.rounding, io or source.io
     if (rounding, io) == (source.rounding, source.io):
         return source
-    return model_from_bytes(source.name, source.data, rounding=rounding, io=io)
+    return model_from_bytes(source.name, source.data, rounding=rounding, io=io, front_end=source.front_end)
 
 
 def name_from_path(path: str | os.PathLike[str]) -> str:

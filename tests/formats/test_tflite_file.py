@@ -1,5 +1,4 @@
 import os
-import struct
 
 import numpy as np
 import pytest
@@ -112,4 +111,3 @@ def test_offsets_point_at_the_values():
     weights = parse_model(MODEL).main.tensors[2]
     assert weights.shape == (11, 37)
     assert MODEL[weights.data_offset :][: 11 * 37] == weights.data
-    assert struct.unpack_from("<11f", MODEL, weights.scales_offset) == weights.scales

@@ -9,8 +9,8 @@ from tests.support.needs import need_shared
 from tests.support.nodes import filter_node, graph_of, node, noise, tensor, window_over
 from tinyq.formula.expression import Formula, clamp, round_half_away
 from tinyq.formula.fixed_point import scale_fixed
+from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Operator, constant
-from tinyq.importer.lower import import_model
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.elementwise import LinearPair, Lookup, Map
 from tinyq.ops.movement import Pad, Reshape, Strided

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.needs import need_module
-from tinyq.importer.lower import import_model
+from tinyq.frontends.tflite.lower import import_model
 from tinyq.reference import Reference
 
 

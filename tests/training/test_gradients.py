@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tests.training.networks import DIFFERENTIABLE, SPARSE_RESIDUAL, build, real, residual
+from tinyq.ops.elementwise import Bitmask
 from tinyq.ops.training.descent import CLIPPED_RATE, STEPPED, STEPPED_WEIGHT, Descent, WeightDescent
 from tinyq.ops.training.loss import CrossEntropy
 from tinyq.reference import Reference
 from tinyq.training.autodiff import training_graphs
 from tinyq.training.learner import trainable_model
 from tinyq.training.schemes import exact_scheme
-from tinyq.training.tape import Bitmask
 
 TOLERANCE = 2e-4  # of a tensor's largest gradient
 

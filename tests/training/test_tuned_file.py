@@ -8,7 +8,6 @@ from tests.support.needs import need_module, need_shared, shared_models
 from tests.training.networks import DIFFERENTIABLE, SPARSE_RESIDUAL, build, labelled, residual, shared_binary
 from tinyq.errors import RequestError
 from tinyq.formats.tflite_tree import read_tree, write_tree
-from tinyq.importer.blockers import UnsupportedModel
 from tinyq.model import load, model_from_bytes
 from tinyq.reference import Reference
 from tinyq.training.autodiff import training_graphs
@@ -96,18 +95,30 @@ def test_rewriting_a_real_model_loses_nothing(path):
     assert before == after
 
 
+UNTRAINABLE = {
+    "does not get int8 scores": ("nnid_16x8", "cnn_16x8"),
+    "outputs, from layer": ("face_detection", "yolo_person", "detection", "arm_rnnoise_int8"),
+    "one score a class": ("people_flow", "unet"),
+    "keeps state": ("okay_nabu_v1", "okay_nabu_v2", "dtln", "keyword_svdf", "mnist_lstm"),
+}
+ONLY_A_NEW_HEAD_TRAINS = {
+    "outputs independently": ("ecg_autoencoder", "hps_shared_tiled"),
+    "MUL. blocks": ("cifar_image_recognition", "arrhythmia", "attention", "gru_unrolled", "mobilenetv3_block"),
+    "PRELU. blocks": ("dilated_grouped",),
+    "TANH. blocks": ("dynamic_batch",),
+}
+
+
 @pytest.mark.parametrize("path", REAL_MODELS)
-def test_a_real_model_trains_or_is_refused_by_layer(path):
-    try:
-        model = load(need_shared(path))
-    except UnsupportedModel as error:
-        pytest.skip(f"does not convert: {error.blockers[0]}")
-    for update, classes in (("head", 3), ("biases", None)):
-        try:
-            trained = after_steps(model, update, classes, 1)
-        except RequestError as error:
-            assert "layer " in str(error) and not isinstance(error, UnsupportedModel)
+def test_a_real_model_trains_or_is_refused_for_its_own_cause(path):
+    model = load(need_shared(path))
+    name = need_shared(path).stem.rpartition("__")[2]
+    for update, classes, causes in (("head", 3, UNTRAINABLE), ("biases", None, UNTRAINABLE | ONLY_A_NEW_HEAD_TRAINS)):
+        if cause := next((cause for cause, names in causes.items() if name in names), None):
+            with pytest.raises(RequestError, match=cause):
+                after_steps(model, update, classes, 1)
             continue
+        trained = after_steps(model, update, classes, 1)
         tuned = assert_file_computes_what_was_learnt(*trained)
-        for name in ("tflm", "litert"):
-            INTERPRETERS[name](tuned).invoke([array[0] for array in trained[2]])
+        for rounding in ("tflm", "litert"):
+            INTERPRETERS[rounding](tuned).invoke([array[0] for array in trained[2]])

@@ -21,7 +21,7 @@ _IDENTIFIER = b"TFL3"
 
 @dataclass(frozen=True)
 class FileTensor:
-    """`data` is empty unless the tensor is constant. Offsets count bytes from the start of the file."""
+    """`data` is empty unless the tensor is constant. Its offset counts bytes from the start of the file."""
 
     name: str
     type: str  # "int8", "float32", "resource", ...
@@ -29,13 +29,11 @@ class FileTensor:
     is_dynamic: bool  # its signature has a -1, where `shape` has a 1
     is_variable: bool
     is_sparse: bool
-    buffer: int
     data: memoryview
     data_offset: int
     scales: tuple[float, ...] = ()
     zero_points: tuple[int, ...] = ()
     quantized_dimension: int = 0
-    scales_offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -170,7 +168,6 @@ def _tensor(table: Table, buffers: list[Table]) -> FileTensor:
             "scales": tuple(own.vector(2, "f").tolist()),
             "zero_points": tuple(own.vector(3, "q").tolist()),
             "quantized_dimension": own.scalar(6, "i"),
-            "scales_offset": own.extent(2, 4)[0],
         }
     return FileTensor(
         name=table.text(3),
@@ -179,7 +176,6 @@ def _tensor(table: Table, buffers: list[Table]) -> FileTensor:
         is_dynamic=-1 in table.integers(7),
         is_variable=table.scalar(5, "?", False),
         is_sparse=table.field(6) is not None,
-        buffer=buffer,
         data=memoryview(table.file.data)[start : start + size],
         data_offset=start,
         **quantization,
@@ -189,7 +185,7 @@ def _tensor(table: Table, buffers: list[Table]) -> FileTensor:
 def _options(kind: str, operator: Table) -> dict[str, Any]:
     name, fields = OPTIONS.get(kind, ("", ()))
     table = operator.table(4) if OPTIONS_NAMES.get(operator.scalar(3, "B")) == name else None
-    return {field.name: _option(table, slot, field) for slot, field in enumerate(fields)}
+    return {field.name: _option(table, slot, field) for slot, field in enumerate(fields) if field.name}
 
 
 def _option(table: Table | None, slot: int, field: Field) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from tflite.BuiltinOperator import BuiltinOperator
 from tflite.BuiltinOptions import BuiltinOptions
 from tflite.TensorType import TensorType
@@ -20,12 +21,20 @@ ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
 
 
 class Field(NamedTuple):
-    """`code` is a struct code, "text" or "integers". An enumeration is read as one of its `names`."""
+    """`code` is a struct code, "text" or "integers". An enumeration is read as one of its `names`.
+
+    A deprecated field has no name.
+    """
 
     name: str
     code: str = "i"
     default: Any = 0
     names: tuple[str, ...] = ()
+
+    def stored(self, value: Any) -> Any:
+        if self.code in ("text", "integers"):
+            return value.encode() if self.code == "text" else np.array(value, np.int32)
+        return self.names.index(value) if self.names else value
 
 
 def _flag(name: str) -> Field:
@@ -77,7 +86,7 @@ OPTIONS: dict[str, tuple[str, tuple[Field, ...]]] = {
     "REDUCE_MAX": _REDUCER,
     "REDUCE_MIN": _REDUCER,
     "RESHAPE": ("ReshapeOptions", (Field("new_shape", "integers", ()),)),
-    "RESIZE_BILINEAR": ("ResizeBilinearOptions", (Field("new_height"), Field("new_width"), *_CORNERS)),
+    "RESIZE_BILINEAR": ("ResizeBilinearOptions", (Field(""), Field(""), *_CORNERS)),
     "RESIZE_NEAREST_NEIGHBOR": ("ResizeNearestNeighborOptions", _CORNERS),
     "SHAPE": ("ShapeOptions", (Field("output_type", "b"),)),
     "SOFTMAX": ("SoftmaxOptions", (Field("beta", "f", 0.0),)),

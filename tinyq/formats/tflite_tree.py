@@ -19,17 +19,17 @@ _BUILTIN_CODE_SLOT = 10
 _DATA_ALIGNMENT = 16  # which the schema asks of a buffer
 
 
-class Table(SimpleNamespace):
+class Branch(SimpleNamespace):
     """`kind` is the table's name in the schema, and the other attributes are its fields, named as in `tflite`.
 
     A field is a number, bytes (a string), an array, a table or a list of tables. One that is absent is None.
     """
 
-    def but(self, **fields: Any) -> "Table":
-        return Table(**{**vars(self), **fields})
+    def but(self, **fields: Any) -> "Branch":
+        return Branch(**{**vars(self), **fields})
 
 
-def read_tree(data: bytes) -> Table:
+def read_tree(data: bytes) -> Branch:
     model = _unpack(tflite.Model.GetRootAs(data))
     for buffer in model.Buffers:
         if buffer.Offset > 1:  # the bytes lie after the flatbuffer, and would move
@@ -37,10 +37,15 @@ def read_tree(data: bytes) -> Table:
     return model
 
 
-def write_tree(model: Table) -> bytes:
+def write_tree(model: Branch) -> bytes:
     builder = flatbuffers.Builder()
     builder.Finish(_pack(builder, model), b"TFL3")
     return bytes(builder.Output())
+
+
+def field_names(kind: str) -> list[str]:
+    """In the schema's order, without the deprecated ones."""
+    return list(_adders(kind))
 
 
 @cache
@@ -49,9 +54,9 @@ def _adders(kind: str) -> dict[str, Callable[[flatbuffers.Builder, Any], None]]:
     return {name.removeprefix(f"{kind}Add"): add for name, add in functions.items() if name.startswith(f"{kind}Add")}
 
 
-def _unpack(reader: Any) -> Table:
+def _unpack(reader: Any) -> Branch:
     kind = type(reader).__name__
-    return Table(kind=kind, **{field: _unpack_field(reader, field) for field in _adders(kind)})
+    return Branch(kind=kind, **{field: _unpack_field(reader, field) for field in _adders(kind)})
 
 
 def _unpack_field(reader: Any, field: str) -> Any:
@@ -90,7 +95,7 @@ def _pack(builder: flatbuffers.Builder, value: Any) -> Any:
         for offset in reversed(offsets):
             builder.PrependUOffsetTRelative(offset)
         return builder.EndVector()
-    if isinstance(value, Table):
+    if isinstance(value, Branch):
         adders = _adders(value.kind)
         fields = {
             name: _pack(builder, item) for name, item in vars(value).items() if name in adders and item is not None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tinyq.formula.expression import BOOL, Expr, Formula, clamp, lookup
-from tinyq.graph import Array, Node, Operator, Rows, RowUse, Shape
+from tinyq.graph import Array, Node, Operator, Rows, RowUse, Shape, Tensor
 from tinyq.ops.requantization import Requantization
 
 
@@ -28,6 +28,13 @@ class ScaledProduct:
     requantization: Requantization
 
 
+Meaning = Slopes | ScaledProduct
+
+
+class Bitmask(Tensor):
+    """A tensor that a formula reads as one bool for each element."""
+
+
 @dataclass(frozen=True, eq=False)
 class Map(Operator):
     """A formula applied to inputs that broadcast, as in NumPy, to the shape of the outputs.
@@ -37,7 +44,7 @@ class Map(Operator):
     """
 
     formula: Formula
-    meaning: Slopes | ScaledProduct | None = None  # what the formula computes, for those who treat that specially
+    meaning: Meaning | None = None  # what the formula computes, for those who treat that specially
 
     def shape(self, node: Node) -> Shape:
         return next(

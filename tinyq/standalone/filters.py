@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from tinyq.errors import RequestError
 from tinyq.formula.expression import Formula
 from tinyq.graph import Array, Layer, Node, Shape, Tensor, constant
-from tinyq.importer.windows import MAX_REACH, sliding_axis
+from tinyq.layers.windows import MAX_REACH, sliding_axis
 from tinyq.ops.convolution import Convolution, Depthwise, Filter
 from tinyq.ops.fpreq import masked_requantization
 from tinyq.ops.requantization import Requantization, Rule

@@ -9,17 +9,18 @@ from tinyq.errors import RequestError
 from tinyq.formats.scheme import Scheme
 from tinyq.formula.expression import Expr
 from tinyq.graph import Array, Graph, Node, Tensor, constant
+from tinyq.layers.builder import Builder
 from tinyq.ops.convolution import Depthwise
 from tinyq.ops.fpreq import masked
 from tinyq.ops.movement import Pad, Strided
 from tinyq.ops.training.backward import FilterGradient
 from tinyq.ops.training.descent import Descent, mixed
 from tinyq.ops.training.loss import CrossEntropy
+from tinyq.training.channels import join_channels, take_channels
 from tinyq.training.classifier import Classifier, is_trainable
 from tinyq.training.forward import Saved, float_filter, masked_node, quantized_filter
 from tinyq.training.gradients import input_gradient, like, passes_gradient, scaled
 from tinyq.training.parameters import Parameters, split_parameters
-from tinyq.training.tape import Tape
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,20 +69,20 @@ def gradient_path(classifier: Classifier, trained: Iterable[int]) -> list[Node]:
 
 
 def _run_graph(graph: Graph, trained: dict[Node, Parameters]) -> Graph:
-    tape = Tape(graph.nodes[0].layer)
+    b = Builder(graph.nodes[0].layer)
     for node in graph.nodes:
-        tape.layer = node.layer
+        b.layer = node.layer
         if node in trained:
-            quantized_filter(tape, trained[node], masked=False)
+            quantized_filter(b, trained[node], masked=False)
         else:
-            tape.nodes.append(node)
-    return Graph(tuple(tape.nodes), graph.inputs, graph.outputs)
+            b.nodes.append(node)
+    return Graph(tuple(b.nodes), graph.inputs, graph.outputs)
 
 
 class _TrainingStep:
     def __init__(self, classifier: Classifier, path: list[Node], layers: dict[Node, Parameters]) -> None:
         self.classifier, self.path, self.layers = classifier, path, layers
-        self.tape = Tape(classifier.head.layer)
+        self.b = Builder(classifier.head.layer)
         self.saved: dict[Node, Saved] = {}
         self.gradients: dict[Tensor, Tensor] = {}
         self.wanted = {node.output for node in path}
@@ -91,41 +92,39 @@ class _TrainingStep:
 
     def graph(self, steps: Tensor) -> Graph:
         outputs = self._loss(self._forward())
-        self.tape.map(lambda count: [count + 1, mixed(count)], [steps], steps, self.key)
+        self.b.map_several(lambda count: [count + 1, mixed(count)], [steps], [steps, self.key])
         for node in reversed(self.path):
-            self.tape.layer = node.layer
+            self.b.layer = node.layer
             self._backward(node, self.gradients[node.output])
-        return Graph(tuple(self.tape.nodes), (*self.classifier.graph.inputs, self.label, self.rate), outputs)
+        return Graph(tuple(self.b.nodes), (*self.classifier.graph.inputs, self.label, self.rate), outputs)
 
     def _forward(self) -> Tensor:
         """Returns the real logits."""
-        tape, stored = self.tape, self.classifier.logits
+        b, stored = self.b, self.classifier.logits
         logits = Tensor("logits", stored.shape, np.dtype(np.float32))
         for node in self.classifier.body:
-            tape.layer = node.layer
+            b.layer = node.layer
             if node in self.layers and node.output is stored:
-                self.saved[node] = float_filter(tape, self.layers[node], logits)
+                self.saved[node] = float_filter(b, self.layers[node], logits)
                 return logits
             if node in self.layers:
-                self.saved[node] = quantized_filter(tape, self.layers[node], masked=True)
+                self.saved[node] = quantized_filter(b, self.layers[node], masked=True)
             elif node.output in self.wanted:
-                self.saved[node] = masked_node(tape, node)
+                self.saved[node] = masked_node(b, node)
             else:
-                tape.nodes.append(node)
+                b.nodes.append(node)
         assert stored.quantization
         scale, zero_point = stored.quantization.scale, stored.quantization.zero_point
-        return tape.map(lambda q: (q.cast(np.int32) - zero_point).cast(np.float32) * scale, [stored], logits)
+        return b.map(lambda q: (q.cast(np.int32) - zero_point).cast(np.float32) * scale, [stored], logits)
 
     def _loss(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        tape, stored = self.tape, self.classifier.logits
+        b, stored = self.b, self.classifier.logits
         if stored.size == 1:  # the logistic function is the softmax of zero and its argument
-            logits = tape.add(
-                Pad(((1, 0),), 0.0), [tape.reshape(logits, (1,))], tape.tensor("logits", (2,), np.float32)
-            )
+            logits = b.emit(Pad(((1, 0),), 0.0), [b.reshape(logits, (1,))], b.temporary("logits", (2,), np.float32))
         outputs = Tensor("loss", (1,), np.dtype(np.float32)), Tensor("prediction", (1,), np.dtype(np.int32))
-        gradient = tape.add(CrossEntropy(), [logits, self.label], like(tape, logits), *outputs)
+        gradient, *_ = b.emit_several(CrossEntropy(), [logits, self.label], [like(b, logits), *outputs])
         if stored.size == 1:
-            gradient = tape.add(Strided(1, (1,), (1,)), [gradient], like(tape, stored))
+            gradient = b.emit(Strided(1, (1,), (1,)), [gradient], like(b, stored))
         self.gradients[stored] = gradient
         return outputs
 
@@ -134,16 +133,16 @@ class _TrainingStep:
             self._through_filter(self.layers[node], gradient)
             return
         if mask := self.saved[node].mask:
-            gradient = self.tape.map(masked, [gradient, mask], like(self.tape, gradient))
+            gradient = self.b.map(masked, [gradient, mask], like(self.b, gradient))
         for index, tensor in enumerate(node.inputs):
             if tensor in self.wanted:
-                self._accumulate(tensor, input_gradient(self.tape, node, index, gradient))
+                self._accumulate(tensor, input_gradient(self.b, node, index, gradient))
 
     def _through_filter(self, layer: Parameters, gradient: Tensor) -> None:
         """The bias comes first, so that a depthwise gradient can work in place. Weights change after they are read."""
-        tape, node, saved = self.tape, layer.node, self.saved[layer.node]
+        b, node, saved = self.b, layer.node, self.saved[layer.node]
         is_head = node is self.classifier.head
-        gradient = scaled(tape, gradient, constant("weight_scales", layer.weight_scales), saved.mask)
+        gradient = scaled(b, gradient, constant("weight_scales", layer.weight_scales), saved.mask)
         if layer.bias.is_state:
             self._descend(layer.bias_descent(is_head), layer.bias, gradient, layer.reciprocal_scales)
         by_channel = isinstance(node.op, Depthwise) and len(layer.parts) > 1
@@ -151,21 +150,21 @@ class _TrainingStep:
         for part, part_input in zip(layer.parts, saved.part_inputs, strict=True):
             channels = list(part.channels if by_channel else range(layer.bias.size))
             if image in self.wanted or part.weights.is_state:
-                own = tape.take_channels(gradient, channels, layer.bias.size)
+                own = take_channels(b, gradient, channels, layer.bias.size)
             if image in self.wanted:
-                pieces.append(tape.add(FilterGradient(part.filter), [own, part.weights], like(tape, part_input)))
+                pieces.append(b.emit(FilterGradient(part.filter), [own, part.weights], like(b, part_input)))
             if part.weights.is_state:
                 op = layer.weight_descent(part, is_head)
                 self._descend(op, part.weights, own, layer.reciprocal_scales[channels], part_input)
         if pieces:
-            self._accumulate(image, tape.join_channels(pieces, [part.channels for part in layer.parts], image.shape))
+            self._accumulate(image, join_channels(b, pieces, [part.channels for part in layer.parts], image.shape))
 
     def _descend(self, op: Descent, parameter: Tensor, gradient: Tensor, reciprocals: Array, *more: Tensor) -> None:
         operands = [parameter, gradient, constant("reciprocal_scales", reciprocals), self.rate, self.key, *more]
-        self.tape.add(op, operands, parameter, Tensor(f"{parameter.name}_gradient_digest", (1,), np.dtype(np.uint32)))
+        self.b.emit_several(op, operands, [parameter, self.b.temporary("gradient_digest", (1,), np.uint32)])
 
     def _accumulate(self, tensor: Tensor, gradient: Tensor) -> None:
         """A tensor that several nodes read gets the sum of what each sends back."""
         if tensor in self.gradients:
-            gradient = self.tape.map(Expr.__add__, [gradient, self.gradients[tensor]], like(self.tape, tensor))
+            gradient = self.b.map(Expr.__add__, [gradient, self.gradients[tensor]], like(self.b, tensor))
         self.gradients[tensor] = gradient

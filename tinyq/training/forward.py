@@ -8,12 +8,14 @@ import numpy as np
 from tinyq.formula import primitives
 from tinyq.formula.expression import Expr, Formula, clamp
 from tinyq.graph import Node, Tensor, constant
+from tinyq.integers import ceil_div
+from tinyq.layers.builder import Builder
 from tinyq.ops.convolution import Depthwise, Filter
-from tinyq.ops.elementwise import Map
+from tinyq.ops.elementwise import Bitmask, Map
 from tinyq.ops.fpreq import clamped_with_mask
 from tinyq.ops.pooling import Pool
+from tinyq.training.channels import join_channels, take_channels
 from tinyq.training.parameters import Parameters
-from tinyq.training.tape import Tape
 
 
 @dataclass(frozen=True)
@@ -24,43 +26,48 @@ class Saved:
     part_inputs: tuple[Tensor, ...] = ()
 
 
-def quantized_filter(tape: Tape, layer: Parameters, *, masked: bool) -> Saved:
+def quantized_filter(b: Builder, layer: Parameters, *, masked: bool) -> Saved:
     node = layer.node
     assert isinstance(node.op, Filter) and node.op.requantization
     rule = node.op.requantization
-    terms, part_inputs = _accumulate(tape, layer)
+    terms, part_inputs = _accumulate(b, layer)
 
     def requantize(*operands: Expr) -> list[Expr]:
         scaled = rule.scaled(_wrapping_sum(operands[:-1]), operands[-1])
         value, mask = clamped_with_mask(scaled + rule.zero_point, rule.low, rule.high)
         return [value, mask] if masked else [value]
 
-    masks = [tape.bitmask(node.output.shape)] if masked else []
-    tape.map(requantize, [*terms, constant("multipliers", rule.operands["scale"])], node.output, *masks)
+    masks = [_bitmask(b, node.output)] if masked else []
+    b.map_several(requantize, [*terms, constant("multipliers", rule.operands["scale"])], [node.output, *masks])
     return Saved(masks[0] if masked else None, part_inputs)
 
 
-def float_filter(tape: Tape, layer: Parameters, output: Tensor) -> Saved:
+def float_filter(b: Builder, layer: Parameters, output: Tensor) -> Saved:
     """A head's real outputs. Clamping them to int8 would stop the gradient of a sample that is badly wrong."""
-    terms, part_inputs = _accumulate(tape, layer)
+    terms, part_inputs = _accumulate(b, layer)
     scales = constant("scales", layer.weight_scales * np.float32(layer.input_scale))
-    tape.map(lambda *operands: _wrapping_sum(operands[:-1]).cast(np.float32) * operands[-1], [*terms, scales], output)
+    b.map(lambda *operands: _wrapping_sum(operands[:-1]).cast(np.float32) * operands[-1], [*terms, scales], output)
     return Saved(None, part_inputs)
 
 
-def masked_node(tape: Tape, node: Node) -> Saved:
-    """Any node but a filter, with a bitmask if it clamps."""
+def masked_node(b: Builder, node: Node) -> Saved:
+    """Adds any node but a filter, with a bitmask if it clamps."""
     op, output = node.op, node.output
     if isinstance(op, Pool) and (op.low, op.high) != (-128, 127):
-        pooled = tape.add(replace(op, low=-128, high=127), node.inputs, replace(output, file_index=None))
+        pooled = b.emit(replace(op, low=-128, high=127), node.inputs, replace(output, file_index=None))
         formula = Formula.of(lambda x: clamp(x.cast(np.int32), op.low, op.high).cast(np.int8), x=np.int8)
-        return masked_node(tape, Node(Map(formula), (pooled,), node.outputs, node.layer))
+        return masked_node(b, Node(Map(formula), (pooled,), node.outputs, node.layer))
     if isinstance(op, Map) and (unclamped := _is_unclamped(op.formula)) is not None:
-        mask = tape.bitmask(output.shape)
-        tape.add(Map(Formula(op.formula.parameters, (*op.formula.results, unclamped))), node.inputs, output, mask)
+        mask = _bitmask(b, output)
+        formula = Formula(op.formula.parameters, (*op.formula.results, unclamped))
+        b.emit_several(Map(formula), node.inputs, [output, mask])
         return Saved(mask)
-    tape.nodes.append(node)
+    b.nodes.append(node)
     return Saved()
+
+
+def _bitmask(b: Builder, like: Tensor) -> Tensor:
+    return Bitmask(f"{b.layer.name}/mask", (ceil_div(like.size, 8),), np.dtype(np.uint8))
 
 
 def _is_unclamped(formula: Formula) -> Expr | None:
@@ -75,7 +82,7 @@ def _applies(term: Expr, primitive: primitives.Primitive) -> bool:
     return getattr(term, "primitive", None) is primitive
 
 
-def _accumulate(tape: Tape, layer: Parameters) -> tuple[list[Tensor], tuple[Tensor, ...]]:
+def _accumulate(b: Builder, layer: Parameters) -> tuple[list[Tensor], tuple[Tensor, ...]]:
     """Terms that add up to the accumulators, and each part's input.
 
     The bias is one of the terms and not an operand of the filters, so tuned kernels still serve the frozen weights.
@@ -84,14 +91,14 @@ def _accumulate(tape: Tape, layer: Parameters) -> tuple[list[Tensor], tuple[Tens
     assert isinstance(node.op, Filter)
     shape = node.output.shape
     by_channel = isinstance(node.op, Depthwise) and len(layer.parts) > 1
-    inputs = tuple(tape.take_channels(node.inputs[0], part.channels, node.op.window.channels) for part in layer.parts)
+    inputs = tuple(take_channels(b, node.inputs[0], part.channels, node.op.window.channels) for part in layer.parts)
     sums = []
     for part, image in zip(layer.parts, inputs, strict=True):
         width = len(part.channels) if by_channel else layer.bias.size
         operands = [image, part.weights, constant("no_bias", np.zeros(width, np.int32))]
-        sums.append(tape.add(part.filter, operands, tape.tensor("sums", (*shape[:-1], width), np.int32)))
+        sums.append(b.emit(part.filter, operands, b.temporary("sums", (*shape[:-1], width), np.int32)))
     if by_channel:
-        sums = [tape.join_channels(sums, [part.channels for part in layer.parts], shape)]
+        sums = [join_channels(b, sums, [part.channels for part in layer.parts], shape)]
     return [*sums, layer.bias], inputs
 
 

@@ -20,7 +20,8 @@ _MOST_CLASSES = 1 << 16
 
 
 def trainable_model(model: Model, classes: int | None, io: str | None = None) -> tuple[Model, Classifier]:
-    """With float requantization, and with a new head if there are `classes`."""
+    """The model with float requantization, and with a new head if there are `classes`."""
+    model.as_tflite("training")
     model = as_model(model, rounding="fpreq", io=io)
     classifier = find_classifier(model.graph)
     if classes is not None:
@@ -43,7 +44,7 @@ class Learner:
 
     @cached_property
     def model_hash(self) -> bytes:
-        """Of what gives a checkpoint's bytes their meaning. The target, the plan and the boundary play no part."""
+        """Covers what gives a checkpoint's bytes their meaning. The target, plan and boundary play no part."""
         scheme = self.graphs.scheme
         text = repr((scheme.biases, [(index, float(share)) for index, share in scheme.weights.items()]))
         return hashlib.sha256(self.model.data + text.encode()).digest()[:HASH_BYTES]

@@ -29,7 +29,7 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Parameters:
-    """One layer's. Layers that share weights in the file get a copy each."""
+    """One layer's weights and bias. Layers that share weights in the file get a copy each."""
 
     node: Node
     parts: tuple[Part, ...]
@@ -73,7 +73,7 @@ class Parameters:
 
 
 def _largest_norm(units: Sequence[float], count: int) -> float:
-    """Of a hidden layer's gradient. A norm of 1 spread over few elements makes steps that kill the layer's ReLUs."""
+    """Bounds a hidden layer's gradient. A norm of 1 over few elements makes steps that kill the layer's ReLUs."""
     mean_square = math.fsum(unit * unit for unit in units) / len(units)
     return min(1, max(_HIDDEN_GRADIENT_UNITS * math.sqrt(mean_square * count), 2**-20))
 

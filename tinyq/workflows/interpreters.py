@@ -11,7 +11,7 @@ from importlib import metadata
 import numpy as np
 
 from tinyq.errors import ToolError
-from tinyq.formats.tflite_tree import read_tree, write_tree
+from tinyq.formats.tflite_writer import TfliteWriter
 from tinyq.graph import Array, Tensor
 from tinyq.model import Model
 
@@ -54,9 +54,7 @@ def named_tensors(model: Model) -> dict[int, Tensor]:
 def _keeping_all_tensors(name: str, data: bytes, indices: Sequence[int]) -> bytes:
     """The file, edited where the interpreter's own option for keeping every tensor is not enough."""
     if name == "tflite-runtime":  # it still lets an operator overwrite its input, but never an output
-        tree = read_tree(data)
-        tree.Subgraphs[0].Outputs = np.array(indices, np.int32)
-        return write_tree(tree)
+        return TfliteWriter(data).finish(outputs=indices)
     if name == "tflm":  # a memory plan in the file overlaps tensors, but is not found under another name
         return data.replace(b"OfflineMemoryAllocation", b"IgnoredMemoryAllocation")
     return data
@@ -65,7 +63,7 @@ def _keeping_all_tensors(name: str, data: bytes, indices: Sequence[int]) -> byte
 def traces(name: str, model: Model, inputs: Sequence[Array]) -> Generator[dict[int, Array], None, None]:
     """For each sample in turn, the flat values of the model's `named_tensors`. State carries over."""
     indices = list(named_tensors(model))
-    data = _keeping_all_tensors(name, model.data, indices)
+    data = _keeping_all_tensors(name, model.as_tflite("another interpreter"), indices)
     tensor_bytes = sum(tensor.nbytes for tensor in (*model.graph.inputs, *model.graph.producers))
     arena_bytes = _SPARE_ARENA_BYTES + len(data) + _ARENA_PER_TENSOR_BYTE * tensor_bytes
     command = [sys.executable, "-P", "-m", "tinyq.workflows.interpreter_child"]

@@ -10,8 +10,8 @@ from tests.support.layers import case
 from tests.support.needs import need_tool
 from tests.support.payloads import WARNINGS, need_toolchain
 from tinyq.devices.opener import open_device
+from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Tensor
-from tinyq.importer.lower import import_model
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.pooling import AveragePool
 from tinyq.ops.reduction import Sum

@@ -1,0 +1,1 @@
+"""A front end parses one kind of file, checks it, and calls `tinyq.layers`."""

@@ -1,0 +1,46 @@
+"""The true cause when an operator, or its type, is not in the table, and remedies in the converter's terms."""
+
+from collections.abc import Collection
+
+from tinyq.formats.tflite_file import FileOperator, Subgraph
+from tinyq.layers.blockers import EXPORT_AGAIN, QUANTIZE_FULLY, REPLACE_LAYER, Refusal
+
+WORDING = {
+    EXPORT_AGAIN: "export the model again with the TFLite converter; this file is damaged, or was edited",
+    QUANTIZE_FULLY: """convert the original model again to a full-integer one, with TensorFlow 2:
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([sample[None]] for sample in samples)  # about 100 real inputs
+    converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = converter.inference_output_type = tf.int8""",
+}
+
+_ACCELERATORS = {"ethos-u": "the Arm Ethos-U NPU by Vela", "edgetpu-custom-op": "the Edge TPU"}
+
+_REMEDIES = {
+    "WHILE": "unroll the loop (unroll=True on a Keras recurrent layer), or in Keras 2 give an LSTM a batch size of 1",
+    "IF": "export each branch as a model of its own, and choose between them in your code",
+    "DENSIFY": "convert without EXPERIMENTAL_SPARSITY",
+}
+
+
+def unknown_operator(operator: FileOperator) -> Refusal:
+    name = operator.custom_name[:80]
+    if operator.kind != "CUSTOM":
+        return Refusal("operators must be supported", operator.kind, _REMEDIES.get(operator.kind, REPLACE_LAYER))
+    if name in _ACCELERATORS:
+        found = f"the custom operator {name!r}, compiled for {_ACCELERATORS[name]}"
+        return Refusal("the model must be for a CPU", found, "use the int8 .tflite file from before that compiler")
+    return Refusal("custom operators are not supported", f"the custom operator {name!r}", REPLACE_LAYER)
+
+
+def wrong_type(subgraph: Subgraph, operator: FileOperator, found: str, allowed: Collection[str]) -> Refusal:
+    *others, last = allowed
+    rule = f"the input must be {', '.join(others)} or {last}" if others else f"the input must be {last}"
+    constants = {subgraph.tensors[i].type for i in operator.inputs if i >= 0 and len(subgraph.tensors[i].data)}
+    if found == "float32" and constants & {"int8", "uint8", "int4"}:
+        return Refusal(rule, "float32 with integer weights: a hybrid (dynamic-range) model", QUANTIZE_FULLY)
+    if found in ("float32", "float16"):
+        return Refusal(rule, f"{found}: a float layer, not quantized", QUANTIZE_FULLY)
+    if found == "uint8":
+        return Refusal(rule, "uint8: the legacy quantization of TensorFlow 1", QUANTIZE_FULLY)
+    return Refusal(rule, found, REPLACE_LAYER)

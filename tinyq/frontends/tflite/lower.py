@@ -1,0 +1,86 @@
+"""From the bytes of a .tflite file to a graph, or to every reason why there can be none."""
+
+from contextlib import suppress
+
+from tinyq.formats.tflite_file import FileOperator, Subgraph, parse_model
+from tinyq.frontends.boundary import Imported, finish_import
+from tinyq.frontends.tflite.diagnosis import WORDING, unknown_operator, wrong_type
+from tinyq.frontends.tflite.scope import Operands, Scope
+from tinyq.frontends.tflite.table import LOWERINGS
+from tinyq.frontends.tflite.tensors import tensor_name
+from tinyq.graph import Graph, Layer, Tensor
+from tinyq.layers.blockers import Blocker, Refusal, UnsupportedModel, require
+from tinyq.layers.builder import Builder
+from tinyq.layers.rounding import NAMED_ROUNDINGS
+
+
+def import_model(data: bytes, rounding: str = "tflm", io: str = "model") -> Imported:
+    file = parse_model(data)
+    main, b = file.main, Builder(Layer(0, "", ""), NAMED_ROUNDINGS[rounding])
+    scope = Scope(file, b, _lower_operator)
+    layers = tuple(_layer(main, index, operator) for index, operator in enumerate(main.operators))
+    blockers: list[Blocker] = []
+    inputs: list[Tensor] = []
+    try:
+        inputs = _inputs(scope)
+    except Refusal as refusal:
+        blockers.append(refusal.at(None, WORDING))
+        _assume_written(scope, main.inputs)
+    for operator, layer in zip(main.operators, layers, strict=True):
+        b.layer = layer
+        try:
+            _lower_operator(scope, operator)
+        except Refusal as refusal:
+            blockers.append(refusal.at(layer, WORDING))
+            _assume_written(scope, operator.outputs)
+    if blockers:
+        raise UnsupportedModel(blockers)
+    try:
+        graph = Graph(tuple(b.nodes), tuple(inputs), _outputs(scope))
+    except Refusal as refusal:
+        raise UnsupportedModel([refusal.at(None, WORDING)]) from None
+    return finish_import(graph, layers, io)
+
+
+def _lower_operator(scope: Scope, operator: FileOperator) -> None:
+    lowering = LOWERINGS.get(operator.kind)
+    if lowering is None:
+        raise unknown_operator(operator)
+    if lowering.types:
+        indices = operator.inputs[lowering.main_input :]
+        require(indices and indices[0] >= 0, f"the operator has an input {lowering.main_input}", "none")
+        require(operator.outputs, "the operator has an output", "none")
+        found = scope.subgraph.tensors[indices[0]].type
+        if found not in lowering.types:
+            raise wrong_type(scope.subgraph, operator, found, lowering.types)
+    results = lowering.lower(scope.builder, Operands(scope, operator))
+    scope.tensors.update(zip(operator.outputs, [results] if isinstance(results, Tensor) else results, strict=False))
+
+
+def _layer(subgraph: Subgraph, index: int, operator: FileOperator) -> Layer:
+    names = (tensor_name(subgraph.tensors[output], output) for output in operator.outputs)
+    return Layer(index, operator.kind, next(names, operator.kind.lower()))
+
+
+def _inputs(scope: Scope) -> list[Tensor]:
+    main = scope.subgraph
+    counts = f"{len(main.inputs)}, {len(main.outputs)} and {len(main.operators)}"
+    require(main.inputs and main.outputs and main.operators, "a model has inputs, outputs and operators", counts)
+    for index in main.inputs:
+        tensor = scope.declared(index)
+        require(tensor.is_activation and index not in scope.tensors, "each input is a tensor of its own", tensor)
+        scope.tensors[index] = tensor
+    return [scope.tensors[index] for index in main.inputs]
+
+
+def _outputs(scope: Scope) -> tuple[Tensor, ...]:
+    outputs = tuple(map(scope.read, scope.subgraph.outputs))
+    require(all(tensor.size for tensor in outputs), "no output is empty", "an empty one")
+    return outputs
+
+
+def _assume_written(scope: Scope, indices: tuple[int, ...]) -> None:
+    """Lets later layers be checked in their own right, without blaming them for this one."""
+    for index in indices:
+        with suppress(Refusal):
+            scope.tensors.setdefault(index, scope.declared(index))

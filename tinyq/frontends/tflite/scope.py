@@ -1,0 +1,75 @@
+"""What a lowering works with: the tensors of a subgraph so far, and one operator's share of them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from tinyq.formats.tflite_file import FileOperator, ModelFile, Subgraph
+from tinyq.frontends.tflite.tensors import declared_tensor
+from tinyq.graph import Tensor
+from tinyq.layers.blockers import Refusal, require
+from tinyq.layers.builder import Builder, Output, known_integers
+
+VariableName = tuple[str, str]
+
+
+@dataclass
+class Scope:
+    """All subgraphs of a model share `variables`."""
+
+    file: ModelFile
+    builder: Builder
+    lower: Callable[["Scope", FileOperator], None]  # any operator, for those that call a subgraph
+    index: int = 0
+    variables: dict[VariableName, Tensor] = field(default_factory=dict)
+    handles: dict[int, VariableName] = field(default_factory=dict)
+    tensors: dict[int, Tensor] = field(default_factory=dict)
+
+    @property
+    def subgraph(self) -> Subgraph:
+        return self.file.subgraphs[self.index]
+
+    def declared(self, index: int) -> Tensor:
+        return declared_tensor(self.subgraph.tensors[index], index, self.index == 0)
+
+    def read(self, index: int) -> Tensor:
+        if index not in self.tensors:
+            tensor = self.declared(index)
+            require(not tensor.is_activation, "a tensor is written before it is read", f"no source for {tensor.name!r}")
+            self.tensors[index] = tensor
+        return self.tensors[index]
+
+
+class Operands:
+    def __init__(self, scope: Scope, operator: FileOperator) -> None:
+        self.scope, self.operator, self.options = scope, operator, operator.options
+
+    def optional(self, position: int) -> Tensor | None:
+        indices = self.operator.inputs
+        return self.scope.read(indices[position]) if position < len(indices) and indices[position] >= 0 else None
+
+    def input(self, position: int) -> Tensor:
+        tensor = self.optional(position)
+        if tensor is None or tensor.size == 0:
+            raise Refusal(f"the operator has an input {position}", "none")
+        return tensor
+
+    def inputs(self, positions: Iterable[int] = ()) -> list[Tensor]:
+        """By default, all."""
+        return list(map(self.input, positions or range(max(1, len(self.operator.inputs)))))
+
+    def integers(self, position: int, what: str, count: int | None = None) -> list[int]:
+        return known_integers(self.optional(position), what, count)
+
+    def output_index(self, position: int = 0) -> int:
+        require(position < len(self.operator.outputs), f"the operator has an output {position}", "none")
+        return self.operator.outputs[position]
+
+    def wanted(self, position: int = 0) -> Output:
+        index = self.output_index(position)
+        tensor, is_open = self.scope.declared(index), self.scope.subgraph.tensors[index].is_dynamic
+        require(tensor.is_activation and index not in self.scope.tensors, "a tensor is written once", tensor)
+        return Output(tensor.dtype, tensor.quantization, tensor.name, tensor.shape, is_open, tensor.file_index)
+
+
+# Gives the tensors for the operator's outputs.
+Lower = Callable[[Builder, Operands], Tensor | Sequence[Tensor]]

@@ -1,0 +1,173 @@
+"""Every operator that tinyq accepts. The manual's table is generated from this one."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tinyq.formula import float_math
+from tinyq.formula.expression import Expr
+from tinyq.frontends.tflite import adapters, shapes, variables
+from tinyq.frontends.tflite.scope import Lower, Operands
+from tinyq.graph import Tensor
+from tinyq.layers import (
+    activations,
+    arithmetic,
+    conditions,
+    conversions,
+    curves,
+    movement,
+    reductions,
+    resizing,
+    softmax,
+)
+from tinyq.layers.activations import unary
+from tinyq.layers.batch_matmul import batch_matmul
+from tinyq.layers.builder import Builder
+
+_INT8 = ("int8",)
+_QUANTIZED = ("int8", "int16")
+_MOVABLE = ("int8", "int16", "int32", "int64", "float32", "bool")
+_FLOAT = ("float32",)
+_INT8_OR_FLOAT = ("int8", "float32")
+_REAL = ("int8", "int16", "float32")
+_NUMERIC = ("int8", "int16", "int32", "float32")
+_BOOL = ("bool",)
+_COMPARABLE = ("int8", "int32", "int64", "float32")
+_AS_LITERT = "int8 as LiteRT has it; tflite-micro has only float32"
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """A row of the table. `types` are those allowed for input `main_input`; `limits` is for the manual."""
+
+    lower: Lower
+    types: tuple[str, ...] = ()
+    limits: str = ""
+    main_input: int = 0
+
+
+def _call(layer: Callable[..., Tensor], *lists: str, tensors: int = 1, **fixed: object) -> Lower:
+    """Passes an operator straight on: its `tensors`, then its constant `lists`, and its options by name."""
+    names = inspect.signature(layer).parameters
+
+    def lower(b: Builder, o: Operands) -> Tensor:
+        constants = (o.integers(position, what) for position, what in enumerate(lists, tensors))
+        options = {name: value for name, value in o.options.items() if name in names}
+        return layer(b, *o.inputs(range(tensors)), *constants, o.wanted(), **options, **fixed)
+
+    return lower
+
+
+def _comparison(test: arithmetic.Binary, types: tuple[str, ...] = _COMPARABLE) -> Lowering:
+    return Lowering(_call(conditions.compare, tensors=2, test=test), types)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "CONV_2D": Lowering(adapters.convolution, _QUANTIZED, "any stride, dilation and groups"),
+    "DEPTHWISE_CONV_2D": Lowering(adapters.convolution, _QUANTIZED, "any stride, dilation and depth multiplier"),
+    "FULLY_CONNECTED": Lowering(adapters.fully_connected, _QUANTIZED),
+    "AVERAGE_POOL_2D": Lowering(adapters.pool, _REAL),
+    "MAX_POOL_2D": Lowering(adapters.pool, _REAL),
+    "MEAN": Lowering(_call(reductions.reduce_sum, "axes", mean=True), _REAL),
+    "SUM": Lowering(_call(reductions.reduce_sum, "axes"), _REAL),
+    "REDUCE_MAX": Lowering(_call(reductions.reduce_max, "axes"), _REAL),
+    "REDUCE_MIN": Lowering(_call(reductions.reduce_max, "axes", least=True), _REAL),
+    "ARG_MAX": Lowering(_call(reductions.arg_max, "axes"), _REAL),
+    "ARG_MIN": Lowering(_call(reductions.arg_max, "axes", least=True), _REAL),
+    "L2_NORMALIZATION": Lowering(_call(reductions.l2_normalization), _INT8, "at most 8,192 along the last axis"),
+    "SOFTMAX": Lowering(_call(softmax.softmax), _REAL, "int8 may give int16"),
+    "LOG_SOFTMAX": Lowering(_call(softmax.log_softmax), _INT8_OR_FLOAT),
+    "ADD": Lowering(_call(arithmetic.add, tensors=2), _NUMERIC),
+    "SUB": Lowering(_call(arithmetic.add, tensors=2, subtract=True), _NUMERIC),
+    "MUL": Lowering(_call(arithmetic.multiply, tensors=2), _NUMERIC),
+    "DIV": Lowering(
+        _call(arithmetic.divide, tensors=2),
+        _INT8_OR_FLOAT,
+        "an int8 divisor of 0 counts as one step; a tiny quotient is 0, where the interpreters overflow",
+    ),
+    "ADD_N": Lowering(lambda b, o: arithmetic.add_floats(b, o.inputs(), o.wanted()), _FLOAT),
+    "SQUARED_DIFFERENCE": Lowering(_call(arithmetic.squared_difference, tensors=2), _NUMERIC),
+    "MAXIMUM": Lowering(_call(arithmetic.extreme, tensors=2, largest=True), _NUMERIC),
+    "MINIMUM": Lowering(_call(arithmetic.extreme, tensors=2, largest=False), _NUMERIC),
+    "PRELU": Lowering(_call(arithmetic.prelu, tensors=2), _REAL),
+    "EQUAL": _comparison(Expr.equals, (*_COMPARABLE, "bool")),
+    "NOT_EQUAL": _comparison(conditions.differ, (*_COMPARABLE, "bool")),
+    "LESS": _comparison(operator.lt),
+    "LESS_EQUAL": _comparison(operator.le),
+    "GREATER": _comparison(operator.gt),
+    "GREATER_EQUAL": _comparison(operator.ge),
+    "LOGICAL_AND": _comparison(operator.and_, _BOOL),
+    "LOGICAL_OR": _comparison(operator.or_, _BOOL),
+    "LOGICAL_NOT": Lowering(_call(conditions.logical_not), _BOOL),
+    "SELECT": Lowering(_call(conditions.choose, tensors=3, by_row=True), _NUMERIC, main_input=1),
+    "SELECT_V2": Lowering(_call(conditions.choose, tensors=3), _NUMERIC, main_input=1),
+    "RELU": Lowering(_call(activations.relu), _REAL),
+    "RELU6": Lowering(_call(activations.relu6), _REAL),
+    "RELU_N1_TO_1": Lowering(_call(activations.relu_n1_to_1), _INT8_OR_FLOAT),
+    "LEAKY_RELU": Lowering(_call(activations.leaky_relu), _REAL),
+    "ELU": Lowering(_call(curves.elu), _INT8_OR_FLOAT),
+    "HARD_SWISH": Lowering(_call(activations.hard_swish), _INT8_OR_FLOAT),
+    "LOGISTIC": Lowering(_call(curves.logistic), _REAL),
+    "TANH": Lowering(_call(curves.tanh), _REAL),
+    "GELU": Lowering(_call(curves.gelu), _INT8, "as LiteRT has it"),
+    "ABS": Lowering(_call(activations.absolute), _REAL),
+    "RSQRT": Lowering(_call(curves.rsqrt), _INT8_OR_FLOAT, "a negative int8 gives 127"),
+    "SQRT": Lowering(_call(unary(float_math.sqrt)), _FLOAT),
+    "SQUARE": Lowering(_call(unary(lambda x: x * x)), _FLOAT),
+    "NEG": Lowering(_call(unary(float_math.negative)), _FLOAT),
+    "EXP": Lowering(_call(curves.tabulated(float_math.exp)), _INT8_OR_FLOAT, _AS_LITERT),
+    "LOG": Lowering(_call(curves.tabulated(float_math.log)), _INT8_OR_FLOAT, _AS_LITERT),
+    "FLOOR": Lowering(_call(unary(float_math.floor)), _FLOAT),
+    "CEIL": Lowering(_call(unary(float_math.ceiling)), _FLOAT),
+    "ROUND": Lowering(_call(unary(float_math.nearest_even)), _FLOAT),
+    "RESIZE_NEAREST_NEIGHBOR": Lowering(_call(resizing.resize, "new size", bilinear=False), _REAL),
+    "RESIZE_BILINEAR": Lowering(_call(resizing.resize, "new size", bilinear=True), _REAL),
+    "SPACE_TO_DEPTH": Lowering(_call(resizing.space_to_depth), _MOVABLE),
+    "DEPTH_TO_SPACE": Lowering(_call(resizing.depth_to_space), _MOVABLE),
+    "SPACE_TO_BATCH_ND": Lowering(
+        _call(resizing.space_to_batch, "block shape", "paddings"),
+        _MOVABLE,
+        "pads with the zero point, where tflite-micro leaves the value unset",
+    ),
+    "BATCH_TO_SPACE_ND": Lowering(_call(resizing.batch_to_space, "block shape", "crops"), _MOVABLE),
+    "BROADCAST_TO": Lowering(_call(movement.broadcast, "new shape"), _MOVABLE),
+    "FILL": Lowering(adapters.fill, _MOVABLE, main_input=1),
+    "TILE": Lowering(_call(movement.tile, "multiples"), _MOVABLE),
+    "ZEROS_LIKE": Lowering(_call(movement.zeros_like), _MOVABLE),
+    "REDUCE_PROD": Lowering(shapes.reduce_prod, ("int32",), "of a shape; folded away"),
+    "QUANTIZE": Lowering(_call(conversions.quantize), ("int8", "uint8", "int16", "int32", "float32")),
+    "DEQUANTIZE": Lowering(_call(conversions.dequantize), ("int8", "uint8", "int16")),
+    "CAST": Lowering(adapters.cast, ("uint8", *_MOVABLE)),
+    "RESHAPE": Lowering(shapes.reshape, _MOVABLE),
+    "SQUEEZE": Lowering(shapes.squeeze, _MOVABLE),
+    "EXPAND_DIMS": Lowering(shapes.expand_dims, _MOVABLE),
+    "SHAPE": Lowering(shapes.shape_of, _MOVABLE, "folded away"),
+    "TRANSPOSE": Lowering(_call(movement.transpose, "permutation"), _MOVABLE),
+    "PAD": Lowering(adapters.pad, _MOVABLE),
+    "PADV2": Lowering(adapters.pad, _MOVABLE),
+    "MIRROR_PAD": Lowering(_call(movement.mirror_pad, "paddings"), _MOVABLE),
+    "GATHER": Lowering(
+        _call(movement.gather, tensors=2),
+        _MOVABLE,
+        "constant indices, or a constant table, whose ends stand in for indices outside it; no batch_dims",
+    ),
+    "CONCATENATION": Lowering(adapters.concatenation, _MOVABLE, "no fused activation"),
+    "PACK": Lowering(adapters.concatenation, _MOVABLE),
+    "SPLIT": Lowering(shapes.split, _MOVABLE, main_input=1),
+    "SPLIT_V": Lowering(shapes.split_v, _MOVABLE),
+    "UNPACK": Lowering(shapes.unpack, _MOVABLE),
+    "SLICE": Lowering(shapes.plain_slice, _MOVABLE),
+    "STRIDED_SLICE": Lowering(shapes.strided_slice, _MOVABLE),
+    "REVERSE_V2": Lowering(_call(movement.reverse, "axes"), _MOVABLE),
+    "TRANSPOSE_CONV": Lowering(adapters.transpose_conv, _QUANTIZED, "constant weights", main_input=2),
+    "BATCH_MATMUL": Lowering(_call(batch_matmul, tensors=2), _QUANTIZED),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": Lowering(
+        adapters.sequence_lstm, _QUANTIZED, "four gates; no peephole, projection or layer normalization"
+    ),
+    "SVDF": Lowering(adapters.svdf, _INT8, "int8 or int16 state"),
+    "CALL_ONCE": Lowering(variables.call_once, limits="before any use of a variable"),
+    "VAR_HANDLE": Lowering(variables.handle),
+    "READ_VARIABLE": Lowering(variables.read),
+    "ASSIGN_VARIABLE": Lowering(variables.assign),
+}

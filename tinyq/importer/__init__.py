@@ -1,1 +1,0 @@
-"""From a .tflite file's operators to a Graph."""

@@ -1,0 +1,92 @@
+"""Products of matrices. The right operand serves as the weights of a dense layer, whether or not it is constant."""
+
+import math
+
+import numpy as np
+
+from tinyq.formula.expression import Expr, literal
+from tinyq.graph import Shape, Tensor
+from tinyq.layers.blockers import SHRINK, Refusal, require
+from tinyq.layers.builder import MAX_NODES, Builder, Output
+from tinyq.layers.filters import filter_requantization, row_filter
+from tinyq.layers.scaling import float32, require_one_type, require_symmetric, scale_and_zero, stored
+from tinyq.ops.movement import Concatenate
+from tinyq.ops.reduction import Sum
+from tinyq.ops.requantization import Requantization
+
+
+def _swapped(b: Builder, tensor: Tensor) -> Tensor:
+    rank = len(tensor.shape)
+    return b.transpose(tensor, (*range(rank - 2), rank - 1, rank - 2))
+
+
+def _multiply(
+    b: Builder, left: Tensor, weights: Tensor, bias: Tensor, scaling: Requantization, output: Tensor
+) -> Tensor:
+    """Weights must be int8 with no zero point, so others are split: weight - zero = 256 * high + low + offset."""
+    (units, _, _, depth), offset = weights.shape, -scale_and_zero(weights)[1]
+    if weights.dtype == np.int8 and offset == 0:
+        return b.emit(row_filter(left, depth, scaling), [left, weights, bias], output)
+    planes = [weights]
+    if weights.dtype == np.int16:
+        offset = 128
+        halves = (lambda w: (w.cast(np.int32) & 255) - 128, lambda w: w.cast(np.int32) >> 8)
+        planes = [b.map(half, [weights], b.temporary("half", weights.shape, np.int8)) for half in halves]
+    rows = left.size // depth
+    sums = [
+        b.emit(row_filter(left, depth, None), [left, plane, bias], b.temporary("sums", (rows, units), bias.dtype))
+        for plane in planes
+    ]
+    row_sums = b.emit(Sum(rows, depth, 1), [left], b.temporary("row_sums", (rows, 1), bias.dtype))
+    wrapping = np.dtype(f"u{bias.dtype.itemsize}")
+    modulus = 1 << 8 * wrapping.itemsize
+
+    def finish(row_sum: Expr, *parts: Expr) -> Expr:
+        total = (row_sum.cast(wrapping) - scale_and_zero(left)[1] * depth % modulus) * (offset % modulus)
+        for place, part in enumerate(parts):
+            total = total + (part.cast(wrapping) << 8 * place)
+        operands = (literal(values[0], values.dtype) for values in scaling.operands.values())
+        return stored(scaling.scaled(total.cast(bias.dtype), *operands), output)
+
+    shaped = output if output.shape[-2:] == (rows, units) else b.temporary_like("product", (rows, units), output)
+    result = b.map(finish, [row_sums, *sums], shaped)
+    return result if shaped is output else b.emit(Concatenate(1), [result], output)
+
+
+def _matrices(b: Builder, tensor: Tensor, batch: Shape, shape: Shape) -> list[Tensor]:
+    """The matrix that each position of the batch reads, in the given shape."""
+    count = math.prod(tensor.shape[:-2])
+    stack = b.reshape(tensor, (count, *tensor.shape[-2:]))
+    own = [b.slice(stack, {0: range(i, i + 1)}, b.temporary_like("matrix", shape, tensor)) for i in range(count)]
+    return [own[i] for i in np.broadcast_to(np.arange(count).reshape(tensor.shape[:-2]), batch).flat]
+
+
+def batch_matmul(
+    b: Builder, left: Tensor, right: Tensor, wanted: Output, *, adj_x: bool = False, adj_y: bool = False
+) -> Tensor:
+    """`adj_x` and `adj_y` swap the last two axes of the left and the right operand."""
+    shapes = f"{list(left.shape)} and {list(right.shape)}"
+    require_one_type(left, right)
+    require(min(len(left.shape), len(right.shape)) >= 2, "both operands have at least 2 axes", shapes)
+    left = _swapped(b, left) if adj_x else left
+    right = right if adj_y else _swapped(b, right)
+    (rows, depth), (units, right_depth) = left.shape[-2:], right.shape[-2:]
+    require(depth == right_depth, "the matrices can be multiplied", shapes)
+    try:
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except ValueError:
+        raise Refusal("the batches broadcast", shapes) from None
+    output = b.output(wanted, (*batch, rows, units), left)
+    require_symmetric(left, right, output)
+    bias = b.constant("bias", np.zeros(units, np.int64 if left.dtype == np.int16 else np.int32))
+    product = scale_and_zero(left)[0] * scale_and_zero(right)[0]
+    product = float32(product) if b.rounding.float32_ratios else product
+    scaling = filter_requantization(b, np.full(units, product), bias, output, "NONE")
+    if right.size == units * depth:
+        return _multiply(b, left, b.reshape(right, (units, 1, 1, depth)), bias, scaling, output)
+    require(math.prod(batch) < MAX_NODES, f"a batch holds under {MAX_NODES:,} matrices", list(batch), SHRINK)
+    pairs = zip(_matrices(b, left, batch, (rows, depth)), _matrices(b, right, batch, (units, 1, 1, depth)), strict=True)
+    products = [
+        _multiply(b, *pair, bias, scaling, b.temporary_like("product", (rows, units), output)) for pair in pairs
+    ]
+    return b.emit(Concatenate(1), products, output)

@@ -1,0 +1,51 @@
+"""Layers that change a tensor's type or scale."""
+
+import numpy as np
+
+from tinyq.formula.expression import Expr, minimum, round_half_away, select
+from tinyq.graph import Tensor
+from tinyq.layers.blockers import QUANTIZE_FULLY, require
+from tinyq.layers.builder import Builder, Output
+from tinyq.layers.conditions import differ
+from tinyq.layers.scaling import centred, rescale, scale_and_zero, stored, type_range
+from tinyq.ops.elementwise import Slopes
+
+_FLOAT_LIMIT = 2.0**30
+
+
+def _bounded(x: Expr) -> Expr:
+    """Brings a float within an int32's range. A NaN, which no integer stands for, gives the lowest value."""
+    return minimum(select(x > -_FLOAT_LIMIT, x, -_FLOAT_LIMIT), _FLOAT_LIMIT)
+
+
+def quantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
+    output = b.output(wanted, source.shape)
+    require(output.dtype.name in ("int8", "uint8", "int16", "int32"), "the output is an integer", output.dtype)
+    scale, _ = scale_and_zero(output)
+
+    def from_integer(x: Expr) -> Expr:
+        own_scale, zero = scale_and_zero(source)
+        offset = (x.cast(np.uint32) - zero % 2**32).cast(np.int32) if x.dtype == np.int32 else centred(x, source)
+        return stored(rescale(offset, own_scale / scale), output)
+
+    if source.dtype == np.float32:
+        return b.map(lambda x: stored(round_half_away(_bounded(x / scale)), output), [source], output)
+    return b.map(from_integer, [source], output, Slopes((1.0,), *type_range(output.dtype)))
+
+
+def dequantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
+    output = b.output(wanted, source.shape)
+    require(output.dtype == np.float32, "the output is float32", output.dtype)
+    per_channel = source.quantization and len(source.quantization.scales) > 1
+    require(not per_channel, "weights are used as integers", "weights dequantized to float32", QUANTIZE_FULLY)
+    # The interpreters multiply in float64, where the product is exact, so rounding it once in float32 is the same.
+    return b.map(lambda x: centred(x, source).cast(np.float32) * scale_and_zero(source)[0], [source], output)
+
+
+def cast(b: Builder, source: Tensor, wanted: Output, *, to_bool: bool = False) -> Tensor:
+    """Converts stored values. Integers wrap; floats lose their fraction, and stop at 2^30."""
+    output = b.output(wanted, source.shape)
+    if to_bool:
+        return b.map(lambda x: differ(x if x.dtype.itemsize >= 4 else x.cast(np.int32), 0), [source], output)
+    is_truncation = source.dtype.kind == "f" and output.dtype.kind != "f"
+    return b.map(lambda x: _bounded(x).cast(np.int32) if is_truncation else x, [source], output)

@@ -1,0 +1,132 @@
+"""Convolutions and dense layers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tinyq.graph import Array, Tensor
+from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, Refusal, require
+from tinyq.layers.builder import Builder, Output
+from tinyq.layers.scaling import activation_range, checked_multiplier, require_symmetric, scale_and_zero
+from tinyq.layers.windows import Sliding, emit_for_each_image, require_image, sliding_window
+from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.ops.requantization import Requantization, Rule
+from tinyq.ops.window import Axis, Window
+
+_WIDE_BIAS_BITS = 47  # leaves an int64 room for the 16-bit multiplier
+_WIDE_MULTIPLIER_BITS = 14
+
+
+def weight_scales(weights: Tensor, axis: int) -> Array:
+    """A float64 for each output channel, of weights that must be symmetric int8."""
+    quantization = weights.quantization
+    if weights.dtype != np.int8 or quantization is None:
+        raise Refusal("weights are quantized to int8", f"{weights.dtype} weights", QUANTIZE_FULLY)
+    require(quantization.zero_point == 0, "weights have a zero point of 0", quantization.zero_point, QUANTIZE_FULLY)
+    per_channel = len(quantization.scales) > 1
+    require(not per_channel or quantization.axis == axis, f"weight scales run along axis {axis}", quantization.axis)
+    return np.broadcast_to(np.array(quantization.scales), weights.shape[axis])
+
+
+def filter_bias(b: Builder, bias: Tensor | None, image: Tensor, channels: int) -> Tensor:
+    """The layer's bias, checked, or zeros where it has none."""
+    if bias is None:
+        is_wide = image.dtype == np.int16 and not b.rounding.narrow_missing_bias
+        return b.constant("bias", np.zeros(channels, np.int64 if is_wide else np.int32))
+    allowed = ("int32", "int64") if image.dtype == np.int16 else ("int32",)
+    require(bias.dtype.name in allowed, f"the bias is {' or '.join(allowed)}", bias.dtype, QUANTIZE_FULLY)
+    require(bias.size == channels, f"there is a bias for each of {channels} channels", bias.size)
+    if bias.dtype == np.int64:
+        largest = np.inf if bias.data is None else np.abs(bias.data.astype(np.float64)).max()
+        require(largest < 2**_WIDE_BIAS_BITS, f"an int64 bias is a constant below 2^{_WIDE_BIAS_BITS}", largest)
+    return b.reshape(bias, (bias.size,))
+
+
+def filter_requantization(
+    b: Builder, accumulator_scales: Array, bias: Tensor, output: Tensor, activation: str, rule: Rule | None = None
+) -> Requantization:
+    """`accumulator_scales` are the input's scale times the weights'."""
+    scale, zero = scale_and_zero(output)
+    scales = accumulator_scales / scale
+    _, exponent = checked_multiplier(float(scales.max()))
+    rule = rule or b.rounding.filter_rule or (Rule.FIXED_WIDE if bias.dtype == np.int64 else Rule.FIXED)
+    fits = rule is not Rule.FIXED_WIDE or exponent <= _WIDE_MULTIPLIER_BITS
+    require(fits, f"a ratio of scales is below 2^{_WIDE_MULTIPLIER_BITS}", f"{scales.max():.3g}", CALIBRATE)
+    return Requantization(scales, zero, *activation_range(activation, output), output.dtype, rule)
+
+
+def convolution(
+    b: Builder,
+    image: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    wanted: Output,
+    *,
+    sliding: Sliding,
+    activation: str = "NONE",
+    depthwise: bool = False,
+) -> Tensor:
+    """Weights are (filters, rows, columns, channels / groups), or if `depthwise`, (1, rows, columns, filters)."""
+    require_image(image)
+    require_image(weights, "weight tensor")
+    scales = weight_scales(weights, 3 if depthwise else 0)
+    window, output = sliding_window(b, image, weights.shape[1:3], sliding, wanted, len(scales))
+    require_symmetric(image, output)
+    bias = filter_bias(b, bias, image, len(scales))
+    filters, _, _, depth = weights.shape
+    weights = b.reshape(weights, (filters, window.y.kernel, window.x.kernel, depth))
+    scale, zero = scale_and_zero(image)
+    scaling = filter_requantization(b, scale * scales, bias, output, activation)
+    found = f"{window.channels} channels and weights {list(weights.shape)}"
+    ratio, rest = divmod(depth, window.channels) if depthwise else divmod(window.channels, depth)
+    if depthwise:
+        require(rest == 0 and filters == 1, "each input channel has the same number of filters", found)
+    else:
+        require(rest == 0 and filters % ratio == 0, "channels divide evenly into groups", found)
+    op = (Depthwise if depthwise else Convolution)(window, zero, scaling, ratio)
+    return emit_for_each_image(b, op, [image, weights, bias], output)
+
+
+def row_filter(source: Tensor, depth: int, requantization: Requantization | None) -> Convolution:
+    """Multiplies each run of `depth` elements of the source by weights of shape (units, 1, 1, depth)."""
+    rows = source.size // depth
+    return Convolution(Window(Axis(rows, rows), Axis(1, 1), depth), scale_and_zero(source)[1], requantization)
+
+
+def _centred_weights(weights: Tensor) -> Tensor:
+    """Dense layers alone may give their weights a zero point."""
+    quantization = weights.quantization
+    if weights.data is None or weights.dtype != np.int8 or quantization is None or quantization.zero_point == 0:
+        return weights
+    values = weights.data.astype(np.int16) - quantization.zero_point
+    if values.min() < -128 or values.max() > 127:
+        return weights
+    return replace(
+        weights, data=values.astype(np.int8), quantization=replace(quantization, zero_point=0), file_index=None
+    )
+
+
+def dense(
+    b: Builder,
+    source: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    wanted: Output,
+    *,
+    activation: str = "NONE",
+    keep_num_dims: bool = False,
+) -> Tensor:
+    """Weights are (units, depth). The result is (rows, units), unless it keeps the source's leading axes."""
+    weights = _centred_weights(weights)
+    require(len(weights.shape) == 2, "the weight tensor has 2 axes", list(weights.shape))
+    units, depth = weights.shape
+    require(source.size % depth == 0, f"the input divides into rows of {depth}", list(source.shape))
+    leading = source.shape[:-1] if keep_num_dims and source.shape[-1:] == (depth,) else (source.size // depth,)
+    output = b.output(wanted, (*leading, units), source)
+    require_symmetric(source, output)
+    products = weight_scales(weights, 0) * scale_and_zero(source)[0]
+    bias = filter_bias(b, bias, source, units)
+    if b.rounding.float32_ratios and weights.quantization and len(weights.quantization.scales) == 1:
+        products = products.astype(np.float32).astype(np.float64)
+    op = row_filter(source, depth, filter_requantization(b, products, bias, output, activation, b.rounding.dense_rule))
+    return b.emit(op, [source, b.reshape(weights, (units, 1, 1, depth)), bias], output)

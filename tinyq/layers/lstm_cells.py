@@ -1,0 +1,81 @@
+"""The arithmetic of an LSTM's cell, in which tflite-micro and the desktop interpreters differ."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinyq.formula import short_fixed_point
+from tinyq.formula.expression import Expr, clamp
+from tinyq.formula.fixed_point import rounding_shift
+from tinyq.formula.sigmoid import logistic_int16, tanh_int16
+from tinyq.graph import Tensor
+from tinyq.layers.blockers import CALIBRATE, require
+from tinyq.layers.rounding import Rounding
+from tinyq.layers.scaling import float32, rescale, round_away, scale_and_zero, stored
+
+GATE_POWER = -12  # gates are Q3.12 before their activation, and Q0.15 after it
+_ACTIVATED_SCALE = 2.0**-15
+
+
+@dataclass(frozen=True)
+class Cell:
+    """An LSTM's parameters and state. Each group holds the input, forget, cell and output gates in that order."""
+
+    input_weights: Sequence[Tensor]  # (units, depth)
+    recurrent_weights: Sequence[Tensor]
+    biases: Sequence[Tensor]
+    hidden: Tensor  # state, (batch, units)
+    memory: Tensor
+    clip: float = 0.0  # the memory's largest magnitude, if positive
+
+    def is_short(self, rounding: Rounding) -> bool:
+        return rounding.short_lstm and self.hidden.dtype == np.int8
+
+
+@dataclass(frozen=True)
+class _Arithmetic:
+    """Functions of int32 expressions. `tanh` is told the power of two that is its argument's scale."""
+
+    logistic: Callable[[Expr], Expr]
+    tanh: Callable[[Expr, int], Expr]
+    scale_down: Callable[[Expr, float], Expr]
+
+
+def saturated(x: Expr) -> Expr:
+    return clamp(x, -32768, 32767)
+
+
+_MICRO = _Arithmetic(
+    lambda x: logistic_int16(x, 0, 0),
+    lambda x, power: tanh_int16(x, 3 << max(power - GATE_POWER, 0), max(GATE_POWER - power, 0)),
+    lambda x, scale: saturated(rescale(x, scale)),
+)
+_DESKTOP = _Arithmetic(
+    short_fixed_point.logistic,
+    lambda x, power: short_fixed_point.tanh(x, 15 + power),
+    lambda x, scale: rounding_shift(x, -round_away(math.log2(scale))),
+)
+
+
+def cell_update(cell: Cell, rounding: Rounding) -> Callable[..., list[Expr]]:
+    """Gives the function from the four gates and the old cell to the new hidden state and cell."""
+    hidden, cell_scale, limit = cell.hidden, scale_and_zero(cell.memory)[0], cell.clip
+    own, highest = (_DESKTOP, -9) if cell.is_short(rounding) else (_MICRO, -1)
+    power = round_away(math.log2(cell_scale))
+    require(-15 <= power <= highest, f"the cell's scale is between 2^-15 and 2^{highest}", cell_scale, CALIBRATE)
+    bound = int(min(limit / cell_scale, 32767)) if limit > 0 else None
+    hidden_ratio = _ACTIVATED_SCALE**2 / scale_and_zero(hidden)[0]
+
+    def update(*operands: Expr) -> list[Expr]:
+        admit, keep, candidate, show, old = (operand.cast(np.int32) for operand in operands)
+        kept = own.scale_down(own.logistic(keep) * old, _ACTIVATED_SCALE)
+        added = own.scale_down(own.logistic(admit) * own.tanh(candidate, GATE_POWER), _ACTIVATED_SCALE**2 / cell_scale)
+        new = saturated(kept + added) if bound is None else clamp(kept + added, -bound, bound)
+        shown = rescale(
+            own.tanh(new, power) * own.logistic(show), float32(hidden_ratio) if own is _DESKTOP else hidden_ratio
+        )
+        return [stored(shown, hidden).cast(hidden.dtype), new.cast(np.int16)]
+
+    return update

@@ -1,0 +1,142 @@
+"""Layers that move elements, and leave their stored values as they are. The builder reshapes, transposes and slices."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tinyq.formula.expression import Expr, clamp, lookup, minimum
+from tinyq.graph import Tensor
+from tinyq.layers.blockers import FIX_SHAPES, REPLACE_LAYER, Refusal, require
+from tinyq.layers.builder import Builder, Output, known_integers, resolve_axis, zero_value
+from tinyq.layers.scaling import require_one_type, require_same_scale
+from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take, c_order_strides
+
+Widths = Sequence[int]  # before and after the first axis, before and after the second, and so on
+
+
+def with_axis(shape: Sequence[int], axis: int, *sizes: int) -> tuple[int, ...]:
+    """The shape with these sizes in the place of one axis."""
+    return (*shape[:axis], *sizes, *shape[axis + 1 :])
+
+
+def paired(widths: Widths, axes: int) -> tuple[tuple[int, int], ...]:
+    require(len(widths) == 2 * axes and min(widths, default=0) >= 0, f"paddings are {axes} pairs of sizes", widths[:12])
+    return tuple(zip(widths[::2], widths[1::2], strict=True))
+
+
+def transpose(b: Builder, source: Tensor, order: Sequence[int], wanted: Output) -> Tensor:
+    rank = len(source.shape)
+    order = [resolve_axis(axis, rank) for axis in order]
+    require(sorted(order) == list(range(rank)), "a permutation names each axis once", order[:8])
+    return b.transpose(source, order, b.output(wanted, [source.shape[axis] for axis in order], source))
+
+
+def reverse(b: Builder, source: Tensor, axes: Sequence[int], wanted: Output) -> Tensor:
+    ranges = {resolve_axis(axis, len(source.shape)): range(source.shape[axis])[::-1] for axis in axes}
+    return b.slice(source, ranges, b.output(wanted, source.shape, source))
+
+
+def pad(b: Builder, source: Tensor, widths: Widths, wanted: Output, fill: Tensor | None = None) -> Tensor:
+    pairs = paired(widths, len(source.shape))
+    output = b.output(wanted, [size + sum(pair) for size, pair in zip(source.shape, pairs, strict=True)], source)
+    value = zero_value(output)
+    if fill is not None:
+        if fill.data is None:
+            raise Refusal("the value to pad with must be constant", "one computed at run time", FIX_SHAPES)
+        require(fill.dtype == source.dtype and fill.size == 1, f"the value to pad with is one {source.dtype}", fill)
+        require_same_scale(fill, output)
+        value = fill.data.item()
+    return b.emit(Pad(pairs, value) if pairs else Reshape(), [source], output)
+
+
+def take_along_axes(b: Builder, source: Tensor, indices: dict[int, list[int]], output: Tensor) -> Tensor:
+    """Picks indices along each of some axes in turn, the innermost first, while there is least to copy."""
+    needed = sorted(
+        axis for axis, picks in indices.items() if len(picks) != source.shape[axis] or picks != list(range(len(picks)))
+    )
+    if not needed:
+        return b.emit(Reshape(), [source], output)
+    for axis in reversed(needed):
+        shape = with_axis(source.shape, axis, len(indices[axis]))
+        result = output if axis == needed[0] else b.temporary_like(f"axis{axis}", shape, source)
+        source = b.emit(Take(axis, tuple(indices[axis])), [source], result)
+    return source
+
+
+def mirror_pad(b: Builder, source: Tensor, widths: Widths, wanted: Output, *, mode: str) -> Tensor:
+    """`mode` is REFLECT, or SYMMETRIC, which repeats the edge."""
+    pairs = list(zip(source.shape, paired(widths, len(source.shape)), strict=True))
+    for size, pair in pairs:
+        require(max(pair) <= size - (mode == "REFLECT"), f"a mirrored border fits inside an axis of {size}", pair)
+    output = b.output(wanted, [size + sum(pair) for size, pair in pairs], source)
+    rule: Literal["reflect", "symmetric"] = "reflect" if mode == "REFLECT" else "symmetric"
+    indices = {axis: np.pad(range(size), pair, rule).tolist() for axis, (size, pair) in enumerate(pairs) if any(pair)}
+    return take_along_axes(b, source, indices, output)
+
+
+def _emit_embedding(b: Builder, table: Tensor, indices: Tensor, axis: int, output: Tensor) -> Tensor:
+    """Picks from a constant at run time. An index outside it, at which the interpreters stop, gives the nearest end."""
+    require(indices.dtype in (np.int32, np.int64), "the indices are int32 or int64", indices.dtype)
+    assert table.data is not None
+    entries, size = table.data.ravel(), table.shape[axis]
+    starts = np.take(np.arange(table.size, dtype=np.uint32).reshape(table.shape), [0], axis)
+    starts = starts.reshape(with_axis(table.shape, axis, *[1] * len(indices.shape)))
+    after = table.shape[axis + 1 :]
+
+    def entry(index: Expr, start: Expr) -> Expr:
+        position = clamp(index, 0, size - 1).cast(np.uint32) * math.prod(after) + start
+        return lookup(entries, minimum(position, table.size - 1))
+
+    indices = b.reshape(indices, (*indices.shape, *[1] * len(after)))
+    return b.map(entry, [indices, b.constant("starts", starts)], output)
+
+
+def gather(b: Builder, source: Tensor, picks: Tensor, wanted: Output, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
+    require(batch_dims == 0, "batch_dims is 0", batch_dims, REPLACE_LAYER)
+    axis = resolve_axis(axis, len(source.shape))
+    output = b.output(wanted, with_axis(source.shape, axis, *picks.shape), source)
+    if source.is_constant and not picks.is_constant:
+        return _emit_embedding(b, source, picks, axis, output)
+    indices = known_integers(picks, "indices")
+    inside = min(indices) >= 0 and max(indices) < source.shape[axis]
+    require(inside, f"indices lie within an axis of {source.shape[axis]}", f"{min(indices)} to {max(indices)}")
+    return take_along_axes(b, source, {axis: indices}, output)
+
+
+def concatenate(b: Builder, parts: Sequence[Tensor], wanted: Output, *, axis: int, stacks: bool = False) -> Tensor:
+    """Joins the parts along an axis of theirs, or, if it `stacks` them, along a new one and whatever their scales."""
+    require_one_type(*parts)
+    axis = resolve_axis(axis, len(parts[0].shape) + stacks)
+    shapes = [(*part.shape[:axis], 1, *part.shape[axis:]) if stacks else part.shape for part in parts]
+    for shape in shapes:
+        agrees = len(shape) == len(shapes[0]) and with_axis(shape, axis) == with_axis(shapes[0], axis)
+        require(agrees, f"inputs differ only along axis {axis}", f"{list(shapes[0])} and {list(shape)}")
+    output = b.output(wanted, with_axis(shapes[0], axis, sum(shape[axis] for shape in shapes)), parts[0])
+    for part in () if stacks else parts:
+        require_same_scale(part, output)
+    return b.emit(Concatenate(math.prod(shapes[0][:axis])) if len(parts) > 1 else Reshape(), parts, output)
+
+
+def broadcast(b: Builder, source: Tensor, shape: Sequence[int], wanted: Output) -> Tensor:
+    output = b.output(wanted, shape, source)
+    own = (1,) * (len(shape) - len(source.shape)) + source.shape
+    fits = len(own) == len(shape) and all(size in (1, new) for size, new in zip(own, shape, strict=True))
+    require(fits, f"{list(source.shape)} broadcasts to the new shape", list(shape))
+    strides = tuple(stride * (size > 1) for size, stride in zip(own, c_order_strides(own), strict=True))
+    return b.emit(Strided(0, tuple(shape), strides), [source], output)
+
+
+def tile(b: Builder, source: Tensor, multiples: Sequence[int], wanted: Output) -> Tensor:
+    require(len(multiples) == len(source.shape), "there is a multiple for each axis", multiples[:8])
+    pairs = list(zip(multiples, source.shape, strict=True))
+    output = b.output(wanted, [times * size for times, size in pairs], source)
+    strides = sum(((0, stride) for stride in c_order_strides(source.shape)), ())
+    return b.emit(Strided(0, sum(pairs, ()), strides), [source], output)
+
+
+def zeros_like(b: Builder, source: Tensor, wanted: Output) -> Tensor:
+    """Gives stored zeros, whatever the zero point, as the interpreters do."""
+    output = b.output(wanted, source.shape, source)
+    return b.emit(Strided(0, (output.size,), (0,)), [b.constant("zero", np.zeros(1, output.dtype))], output)

@@ -1,0 +1,30 @@
+"""A rounding is the set of choices in which the interpreters' arithmetic differs. The defaults are tflite-micro's."""
+
+from dataclasses import dataclass, replace
+
+from tinyq.ops.requantization import Rule
+
+
+@dataclass(frozen=True)
+class Rounding:
+    filter_rule: Rule | None = None  # None is fixed point, as wide as the bias
+    dense_rule: Rule | None = None
+    float_add: bool = False
+    float32_ratios: bool = False  # scales are multiplied in float32, except for a convolution
+    narrow_missing_bias: bool = False  # an int16 filter with no bias sums in int32
+    relu6_rescales: bool = False
+    float32_hard_swish: bool = False
+    float_sigmoids: bool = False  # an int8 logistic or tanh is a table of the float function
+    float64_softmax_tables: bool = False
+    short_lstm: bool = False  # an int8 LSTM's activations are worked out in 16 bits
+
+
+_DESKTOP = Rounding(
+    relu6_rescales=True, float32_hard_swish=True, float_sigmoids=True, float64_softmax_tables=True, short_lstm=True
+)
+NAMED_ROUNDINGS = {
+    "tflm": Rounding(),
+    "tflite-runtime": replace(_DESKTOP, float32_ratios=True, narrow_missing_bias=True),
+    "litert": replace(_DESKTOP, dense_rule=Rule.FLOAT64),
+    "fpreq": Rounding(filter_rule=Rule.FLOAT32, float_add=True),
+}

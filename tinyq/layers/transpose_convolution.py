@@ -1,0 +1,85 @@
+"""A transposed convolution, as one plain convolution and a shuffle.
+
+Along an axis, input i adds tap k to position i * stride + k. So position q * stride + phase is the sum over j of input
+q - j times tap j * stride + phase: a convolution over q, with a set of filters for each phase.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinyq.graph import Array, Tensor
+from tinyq.integers import ceil_div
+from tinyq.layers.blockers import require
+from tinyq.layers.builder import Builder, Output, check_shape, known_values
+from tinyq.layers.filters import filter_bias, filter_requantization, weight_scales
+from tinyq.layers.scaling import require_symmetric, scale_and_zero
+from tinyq.layers.windows import Padding, Sliding, emit_for_each_image, require_image, sliding_axis
+from tinyq.ops.convolution import Convolution
+from tinyq.ops.window import Axis, Window
+
+
+@dataclass(frozen=True)
+class _Phases:
+    count: int
+    axis: Axis  # of the convolution
+    kept: range  # the output's positions among the interleaved results
+
+
+def _phases(size: int, output_size: int, kernel: int, stride: int, padding: Padding) -> _Phases:
+    forward = sliding_axis(output_size, kernel, stride, 1, padding)
+    require(forward.output_size == size, f"an output of {output_size} comes from {forward.output_size}", size)
+    first, skipped = divmod(forward.pad, stride)
+    last = (forward.pad + output_size - 1) // stride
+    # Taps of zero let the last window reach the input even where nothing is added to its positions.
+    taps = max(ceil_div(kernel, stride), last - size + 2)
+    return _Phases(
+        stride, Axis(size, last - first + 1, taps, pad=taps - 1 - first), range(skipped, skipped + output_size)
+    )
+
+
+def _phase_filters(weights: Array, y: _Phases, x: _Phases) -> Array:
+    filters, height, width, depth = weights.shape
+    shape = (filters, y.axis.kernel, y.count, x.axis.kernel, x.count, depth)
+    check_shape(shape, weights.dtype)
+    extra = (y.axis.kernel * y.count - height, x.axis.kernel * x.count - width)
+    split = np.pad(weights, ((0, 0), (0, extra[0]), (0, extra[1]), (0, 0))).reshape(shape)
+    return split[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5).reshape(-1, y.axis.kernel, x.axis.kernel, depth).copy()
+
+
+def transpose_convolution(
+    b: Builder,
+    image: Tensor,
+    weights: Tensor,
+    bias: Tensor | None,
+    wanted: Output,
+    *,
+    sizes: Sequence[int],
+    sliding: Sliding,
+    activation: str = "NONE",
+) -> Tensor:
+    """Weights are as a convolution's. `sizes` are the output's rows and columns, over which the window slides."""
+    require_image(image)
+    require_image(weights, "weight tensor")
+    scales = weight_scales(weights, 0)
+    values = known_values(weights, "weights", (*weights.shape[:3], image.shape[3]), "int8")
+    output = b.output(wanted, (image.shape[0], *sizes, len(scales)), image)
+    require_symmetric(image, output)
+    y, x = map(_phases, image.shape[1:3], sizes, weights.shape[1:3], sliding.strides, sliding.paddings)
+    filters, phases = b.constant("filters", _phase_filters(values, y, x)), y.count * x.count
+    accumulator = "int64" if image.dtype == np.int16 else "int32"
+    biases = known_values(bias, "bias", scales.shape, accumulator) if bias else np.zeros_like(scales, accumulator)
+    bias = filter_bias(b, b.constant("bias", np.tile(biases, phases)), image, len(scales) * phases)
+    scale, zero = scale_and_zero(image)
+    requantization = filter_requantization(b, np.tile(scale * scales, phases), bias, output, activation)
+    op = Convolution(Window(y.axis, x.axis, image.shape[3]), zero, requantization)
+    if phases == 1:
+        return emit_for_each_image(b, op, [image, filters, bias], output)
+    batch, rows, columns = image.shape[0], y.axis.output_size, x.axis.output_size
+    packed = b.temporary_like("phases", (batch, rows, columns, y.count, x.count, len(scales)), output)
+    packed = emit_for_each_image(b, op, [image, filters, bias], packed)
+    if packed.size == output.size:
+        return b.transpose(packed, (0, 1, 3, 2, 4, 5), output)
+    whole = b.temporary_like("uncropped", (batch, rows * y.count, columns * x.count, len(scales)), output)
+    return b.slice(b.transpose(packed, (0, 1, 3, 2, 4, 5), whole), {1: y.kept, 2: x.kept}, output)
