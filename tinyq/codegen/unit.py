@@ -11,7 +11,23 @@ from numpy.typing import DTypeLike, NDArray
 
 SELF = "$self"
 """Stands for a definition's own name in its text, since the name is only chosen once the text is known to be new."""
+NAKED = "$naked"
+"""Stands for the attributes of a function that is all assembly."""
 
+_NAKED_MACRO = f"""
+/* For a function that is all assembly. Stack canaries, tracing and coverage would put code before it that overwrites
+ * its arguments, so they are turned off. Its text may be longer than ISO C requires of a string. */
+#if defined(__clang__) ? __clang_major__ >= 13 : __GNUC__ >= 11
+#define {SELF}_UNTOUCHED no_stack_protector, no_profile_instrument_function
+#elif defined(__clang__)
+#define {SELF}_UNTOUCHED no_stack_protector
+#else
+#define {SELF}_UNTOUCHED optimize("no-stack-protector"), no_profile_instrument_function
+#endif
+#define {SELF} \\
+    __extension__ __attribute__((naked, noinline, used, aligned(4), no_instrument_function, {SELF}_UNTOUCHED))"""
+
+_FUNCTION_HEAD = re.compile(rf"\bstatic (?=[^;={{}}\n]*{re.escape(SELF)}\w*\()")
 _LINE_WIDTH = 120
 _CODE_TOKEN = re.compile(r'^\s*".*$|[;\[]| [-+*<>?]+ ', re.MULTILINE)
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "int"}
@@ -23,10 +39,14 @@ def c_type(dtype: DTypeLike) -> str:
 
 
 def c_literal(value: Any, dtype: DTypeLike) -> str:
-    """Floats are hexadecimal, which no compiler can round differently, and must be finite."""
+    """Floats are hexadecimal, which no compiler can round differently, and must be finite.
+
+    A double is written as a long double, since -fsingle-precision-constant narrows a literal that has no suffix.
+    """
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
-        return re.sub(r"\.?0*p", "p", float(value).hex()) + ("f" if dtype.itemsize == 4 else "")
+        digits = re.sub(r"\.?0*p", "p", float(value).hex())
+        return f"{digits}f" if dtype.itemsize == 4 else f"(double){digits}L"
     number = int(value)
     if dtype.kind == "i" and dtype.itemsize >= 4 and number == -(1 << 8 * dtype.itemsize - 1):
         return f"INT{8 * dtype.itemsize}_MIN"
@@ -63,6 +83,8 @@ class Unit:
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
+        self.code_attribute = f"{prefix.upper()}_CODE_ATTRIBUTE"
+        self.weights_attribute = f"{prefix.upper()}_WEIGHTS_ATTRIBUTE"
         self.constant_bytes = 0
         self.code_size = 0  # operators in C and lines of assembly, from which flash is estimated
         self._names: dict[object, str] = {}
@@ -70,11 +92,17 @@ class Unit:
         self._definitions: list[str] = []
 
     def define(self, hint: str, text: str) -> str:
-        """Adds a static function, type or macro that calls itself SELF, and returns its name."""
+        """Adds a static function, type or macro that calls itself SELF, and returns its name.
+
+        A function gets the attribute with which users place code.
+        """
         if text not in self._names:
             name = self._names[text] = self._new_name(hint)
             self.code_size += len(_CODE_TOKEN.findall(text))
-            self._definitions.append(text.strip("\n").replace(SELF, name))
+            placed = _FUNCTION_HEAD.sub(f"{self.code_attribute} static ", text.strip("\n"))
+            if NAKED in text:
+                placed = placed.replace(NAKED, self.define("NAKED", _NAKED_MACRO))
+            self._definitions.append(placed.replace(SELF, name))
         return self._names[text]
 
     def constant(self, hint: str, array: NDArray[Any], *, word_aligned: bool = False) -> str:
@@ -85,12 +113,14 @@ class Unit:
             self.constant_bytes += array.nbytes
             cells = _cells(array)
             attribute = " __attribute__((aligned(4)))" if word_aligned else ""
-            head = f"static const {c_type(array.dtype)} {name}[{array.size}]{attribute}"
+            head = f"{self.weights_attribute} static const {c_type(array.dtype)} {name}[{array.size}]{attribute}"
             self._definitions.append(f"{head} = {{\n{initializer(cells)}\n}};")
         return self._names[key]
 
     def text(self) -> str:
-        return "\n\n".join(self._definitions) + "\n"
+        defaults = "\n".join(f"#ifndef {a}\n#define {a}\n#endif" for a in (self.weights_attribute, self.code_attribute))
+        placement = f"/* Define these to place the constants or the code in a section of your own. */\n{defaults}"
+        return "\n\n".join([placement, *self._definitions]) + "\n"
 
     def _new_name(self, hint: str) -> str:
         self._hints[hint] += 1

@@ -25,7 +25,7 @@ from tinyq.backends.arm.registers import (
     assign,
     hoist_loads,
 )
-from tinyq.codegen.unit import SELF
+from tinyq.codegen.assembly import naked_function
 from tinyq.targets import CORTEX_M4, Target
 
 LARGEST_OFFSET = 4095
@@ -183,10 +183,7 @@ class ThumbWriter:
 
         def spell() -> str:
             body = ["    " * len(i.loops) + _spell(i, names, frame + 4 * pushed) for i in code]
-            lines = "\n".join(f'        "{line}\\n"' for line in [*entry, *body, *leave])
-            parameters = ",\n".join(f"    {parameter} __attribute__((unused))" for parameter in self._parameters)
-            head = f"__attribute__((naked, noinline, used)) static void {SELF}(\n{parameters})"
-            return f"/* {self._summary} */\n{head}\n{{\n    __asm__(\n{lines});\n}}"
+            return naked_function(self._summary, self._parameters, [*entry, *body, *leave])
 
         return Assembled(spell, size, tuple((cycles, trips) for trips, cycles in costs.items()))
 

@@ -6,7 +6,8 @@ from functools import cached_property
 
 from tinyq.backends.riscv.instructions import Instruction
 from tinyq.backends.riscv.schedule import schedule
-from tinyq.codegen.unit import SELF, Unit, c_comment
+from tinyq.codegen.assembly import naked_function
+from tinyq.codegen.unit import Unit
 
 _CALL_BYTES, _CALL_INSTRUCTIONS = 24, 8
 
@@ -31,10 +32,8 @@ class Listing:
     @cached_property
     def _text(self) -> str:
         lines = [line for instruction in schedule(self.body) for line in instruction.text.splitlines()]
-        code = "\n".join(f'        "{line if line.endswith(":") else "  " + line}\\n"' for line in lines)
-        parameters = ",\n".join(f"    __attribute__((unused)) {parameter}" for parameter in self.parameters)
-        head = f"__attribute__((naked, noinline)) static void {SELF}(\n{parameters})"
-        return f"{c_comment(self.summary)}\n{head}\n{{\n    __asm__(\n{code});\n}}"
+        indented = (line if line.endswith(":") else f"  {line}" for line in lines)
+        return naked_function(self.summary, self.parameters, indented)
 
     def define(self, unit: Unit) -> str:
         return unit.define(self.name, self._text)
