@@ -4,19 +4,14 @@ import zlib
 
 import pytest
 
+from tests.support.case_runner import STRICT_C99, assert_c_is_exact
 from tests.support.cases import CASES
 from tests.support.needs import need_tool
 from tests.support.payloads import DISTINCT_TARGETS
-from tests.support.targets import WARNINGS
-from tinyq.devices.opener import open_device
-from tinyq.frontends.tflite.lower import import_model
 from tinyq.options import ROUNDINGS
-from tinyq.program import build_program
 from tinyq.targets import TARGET_NAMES
-from tinyq.workflows.verify import verify_on
 
 GCC = {"cortex": "arm-none-eabi-gcc", "d45": "riscv64-unknown-elf-gcc", "rv32imac": "riscv64-unknown-elf-gcc"}
-STRICT_C99 = ("-std=c99", "-pedantic", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1")
 LEVELS = ("-O0", "-Os", "-O2", "-Ofast")
 ROUNDED = ("conv", "dense", "depthwise", "add", "logistic")
 
@@ -32,13 +27,8 @@ def pick(choices, *keys):
     return choices[zlib.crc32(repr(keys).encode()) % len(choices)]
 
 
-def check_cases(names, target, cflags, rounding="tflm", optimize="speed", toolchain="auto"):
-    cases = dict(zip(["run", *(f"case_{name}" for name in names[1:])], (CASES[name] for name in names), strict=True))
-    graphs = {key: import_model(case.model(), rounding).graph for key, case in cases.items()}
-    program = build_program("model", graphs, target, optimize)
-    with open_device(program.payload, toolchain=toolchain, cflags=(*WARNINGS, *cflags), check_alignment=True) as device:
-        verdicts = {case.name: verify_on(device, program, {key: case.inputs()}) for key, case in cases.items()}
-    assert {name: str(verdict.mismatch) for name, verdict in verdicts.items() if not verdict.exact} == {}
+def check_cases(names, *arguments, **options):
+    assert_c_is_exact([CASES[name] for name in names], *arguments, **options)
 
 
 @pytest.mark.parametrize("target", DISTINCT_TARGETS)

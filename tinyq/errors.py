@@ -15,3 +15,7 @@ class ToolError(Error):
     """A compiler, emulator, programmer or board failed."""
 
     exit_status = 3
+
+
+class ModelWarning(UserWarning):
+    """The model converts, but may not compute what its maker expects."""

@@ -3,11 +3,12 @@
 import os
 import re
 import unicodedata
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tinyq.errors import RequestError
+from tinyq.errors import ModelWarning, RequestError
 from tinyq.formats.samples import Samples, SampleSource, read_samples
 from tinyq.formats.tflite_file import read_model_file
 from tinyq.frontends.boundary import Imported
@@ -28,6 +29,7 @@ class Model:
     rounding: str
     io: str
     front_end: FrontEnd = field(default=import_model, repr=False)
+    warnings: tuple[str, ...] = ()
 
     def as_tflite(self, purpose: str) -> bytes:
         if self.front_end is not import_model:
@@ -60,7 +62,10 @@ def load(path: str | os.PathLike[str], *, rounding: str = ROUNDINGS[0], io: str 
         raise RequestError(
             f"expected the path of a .tflite file, or what tinyq.load returns, found {type(path).__name__}"
         )
-    return model_from_bytes(name_from_path(path), read_model_file(Path(path)), rounding=rounding, io=io)
+    model = model_from_bytes(name_from_path(path), read_model_file(Path(path)), rounding=rounding, io=io)
+    for text in model.warnings:
+        warnings.warn(text, ModelWarning, stacklevel=2)
+    return model
 
 
 def model_from_bytes(
@@ -69,7 +74,7 @@ def model_from_bytes(
     require_choice("rounding", rounding, ROUNDINGS)
     require_choice("io", io, BOUNDARIES)
     imported = front_end(data, rounding, io)
-    return Model(name, data, imported.graph, imported.layers, rounding, io, front_end)
+    return Model(name, data, imported.graph, imported.layers, rounding, io, front_end, imported.warnings)
 
 
 def as_model(source: ModelSource, *, rounding: str | None = None, io: str | None = None) -> Model:

@@ -194,21 +194,13 @@ def test_every_blocker_at_once(model, rng):
 
 
 @pytest.mark.parametrize(
-    ("type", "weight_type", "cause"),
-    [
-        ("float32", "float32", "float layer"),
-        ("float32", "int8", "hybrid"),
-        ("uint8", "uint8", "legacy"),
-        ("float32", "float16", "float16"),
-    ],
+    ("type", "weight_type", "cause"), [("int8", "float32", "float32 weights"), ("float16", "float16", "float16")]
 )
-def test_models_that_are_not_fully_integer_get_converter_settings(model, type, weight_type, cause):
+def test_models_of_mixed_types_get_converter_settings(model, type, weight_type, cause):
     weights = model.constant(np.ones((2, 3), weight_type), 0.1)
-    if weight_type == "float16":
-        weights = model.op("DEQUANTIZE", [weights], model.tensor((2, 3), "float32"))
     y = model.op("FULLY_CONNECTED", [model.input((1, 3), type, 0.1), weights], model.tensor((1, 2), type, 0.1))
     first = blockers(model.finish(y))[0]
-    assert cause in first.found and "TFLITE_BUILTINS_INT8" in first.remedy
+    assert cause in str(first) and "TFLITE_BUILTINS_INT8" in first.remedy
 
 
 @pytest.mark.parametrize(
@@ -263,4 +255,11 @@ def test_unknown_options():
 
 def test_every_operator_has_a_case():
     covered = {layer.kind for case in CASES.values() for layer in import_model(case.model()).layers}
-    assert set(LOWERINGS) - covered == {"GELU", "REDUCE_PROD", "RELU_N1_TO_1", "SELECT", "TILE"}  # not in tflm
+    assert set(LOWERINGS) - covered == {
+        "DENSIFY",
+        "GELU",
+        "REDUCE_PROD",
+        "RELU_N1_TO_1",
+        "SELECT",
+        "TILE",
+    }  # not in tflm

@@ -13,10 +13,8 @@ from tinyq.reference import Reference
 RUNNABLE = shared_models("benchmark") + shared_models("field")
 
 CAUSES = {
-    "hybrid": ("a hybrid (dynamic-range) model", "representative_dataset"),
     "uint8": ("legacy quantization", "TFLITE_BUILTINS_INT8"),
     "split_concat": ("legacy quantization", "TFLITE_BUILTINS_INT8"),
-    "float": ("a float layer", "representative_dataset"),
     "ethos_u": ("Ethos-U", "before that compiler"),
     "custom_ops": ("'Complex'", "'Imag'"),
 }
@@ -46,6 +44,9 @@ def test_inner_tensors_equal_tflite_micro(name):
 @pytest.mark.parametrize("name", shared_models("refuse"))
 def test_refusal_names_the_true_cause(name):
     path = need_shared(name)
+    if path.stem.endswith(("hybrid", "float")):
+        assert bool(import_model(path.read_bytes()).warnings) == path.stem.endswith("hybrid")
+        return
     with pytest.raises(UnsupportedModel) as caught:
         import_model(path.read_bytes())
     (words,) = (words for ending, words in CAUSES.items() if path.stem.endswith(ending))

@@ -28,6 +28,9 @@ class Operand:
     data: np.ndarray | None = None
     variable: bool = False
     signature: tuple | None = None
+    sparsity: tuple | None = None  # the order of the levels, the blocked axes, and a size or two arrays for each level
+    blocks: tuple | None = None  # the tensors of scales and zero points, and a block's size
+    palette: tuple | None = None  # the bits in an index, and the values
 
 
 @dataclass(eq=False)
@@ -59,10 +62,10 @@ class ModelBuilder:
         data = data if isinstance(data, np.ndarray) else np.array(data, np.int32)
         return self.tensor(data.shape, data.dtype.name, scale, zero, axis=axis, data=data)
 
-    def op(self, kind, inputs, outputs, intermediates=(), custom_name="", **options):
+    def op(self, kind, inputs, outputs, intermediates=(), custom_name="", version=1, **options):
         """Options have the names in tflite_schema.OPTIONS; None leaves an input out. Returns `outputs`."""
         listed = outputs if isinstance(outputs, list) else [outputs]
-        self.operators.append(((kind, custom_name), inputs, listed, intermediates, options))
+        self.operators.append(((kind, custom_name, version), inputs, listed, intermediates, options))
         return outputs
 
     def subgraph(self):
@@ -102,13 +105,39 @@ class _Writer:
     def indices(self, operands):
         return self.vector([-1 if operand is None else operand.index for operand in operands])
 
+    def buffer(self, data):
+        self.file.Prep(16, len(data))
+        self.buffers.append(self.table({0: ("offset", self.file.CreateByteVector(data))}))
+        return "i", len(self.buffers) - 1
+
+    def level(self, level):
+        if isinstance(level, int):
+            return self.table({1: ("i", level)})
+        segments, indices = (self.table({0: self.vector(v, t)}) for v, t in zip(level, ("u2", "u1"), strict=True))
+        return self.table({0: ("b", 1), 2: ("B", 2), 3: ("offset", segments), 4: ("B", 3), 5: ("offset", indices)})
+
+    def compression(self, graph):
+        own, entries = _Writer(), []
+        for operand in (operand for operand in graph.tensors if operand.palette):
+            bits, values = operand.palette
+            entries.append(own.table({0: ("i", operand.index), 1: self.buffer(values.tobytes()), 2: ("B", bits)}))
+        if not entries:
+            return {}
+        own.file.Finish(own.table({1: own.tables([own.table({0: own.tables(entries)})])}))
+        entry = {1: self.buffer(bytes(own.file.Output())), 0: self.text("COMPRESSION_METADATA")}
+        return {6: self.tables([self.table(entry)])}
+
     def tensor(self, operand):
         fields = {0: self.vector(operand.shape), 1: ("b", _TYPE_CODES[operand.type]), 3: self.text(operand.name)}
         if operand.data is not None:
-            data = operand.data.tobytes()
-            self.file.Prep(16, len(data))
-            self.buffers.append(self.table({0: ("offset", self.file.CreateByteVector(data))}))
-            fields[2] = "i", len(self.buffers) - 1
+            fields[2] = self.buffer(operand.data.tobytes())
+        if operand.sparsity:
+            order, blocked, levels = operand.sparsity
+            own = {0: self.vector(order), 1: self.vector(blocked), 2: self.tables([*map(self.level, levels)])}
+            fields[6] = "offset", self.table(own)
+        if operand.blocks:
+            details = self.table({slot: ("i", getattr(v, "index", v)) for slot, v in enumerate(operand.blocks)})
+            fields[4] = "offset", self.table({4: ("B", 2), 5: ("offset", details)})
         if operand.scale is not None:
             zeros = self.vector(np.full(np.size(operand.scale), operand.zero), np.int64)
             fields[4] = (
@@ -139,15 +168,16 @@ class _Writer:
         operators = self.tables([self.operator(*operator) for operator in graph.operators])
         return self.table({0: tensors, 1: self.indices(graph.inputs), 2: self.indices(graph.outputs), 3: operators})
 
-    def code(self, kind, custom_name):
+    def code(self, kind, custom_name, version):
         number = _OPERATOR_CODES[kind]
-        fields = {0: ("b", min(number, 127)), 3: ("i", number)}
+        fields = {0: ("b", min(number, 127)), 2: ("i", version), 3: ("i", number)}
         return self.table(fields | {1: self.text(custom_name)} if custom_name else fields)
 
     def model(self, graphs):
         subgraphs = self.tables([self.subgraph(graph) for graph in graphs])
         codes = self.tables([self.code(*code) for code in self.codes])
-        self.file.Finish(self.table({0: ("i", 3), 1: codes, 2: subgraphs, 4: self.tables(self.buffers)}), b"TFL3")
+        fields = {0: ("i", 3), 1: codes, 2: subgraphs} | self.compression(graphs[0])
+        self.file.Finish(self.table(fields | {4: self.tables(self.buffers)}), b"TFL3")
         return bytes(self.file.Output())
 
 

@@ -9,15 +9,21 @@ from tests.support.builder import Case, random_values
 
 def _activation(rng, type, span):
     """The type, scale and zero point of a tensor that covers about +-span."""
+    if type == "float32":
+        return (type,)
     steps = 128 if type == "int8" else 32768
     return type, span * rng.uniform(0.8, 1.2) / steps, rng.integers(-40, 40) if type == "int8" else 0
 
 
 def _weights(m, rng, shape, span, type="int8", channels=None):
+    if type == "float32":
+        return m.constant(random_values(rng, shape, type) / 4)
     return m.constant(random_values(rng, shape, type), span * rng.uniform(0.8, 1.2, channels) / np.iinfo(type).max)
 
 
 def _bias(m, rng, source, weights, count):
+    if source.type == "float32":
+        return m.constant(random_values(rng, count, "float32"))
     wide = source.type == "int16" and weights.type == "int8"
     values = rng.integers(-3000, 3000, count) * (256 if wide else 1)
     return m.constant(values.astype(np.int64 if wide else np.int32), source.scale * weights.scale)
@@ -28,8 +34,10 @@ def lstm(m, rng, type="int8", batch=1, steps=5, depth=7, units=6, cell_power=-11
     source = m.input((*shape, depth), *_activation(rng, type, 2))
     output = m.tensor((*shape, units), *_activation(rng, type, 1))
     hidden = m.tensor((batch, units), type, output.scale, output.zero, variable=True)
-    cell = m.tensor((batch, units), "int16", 2.0**cell_power, variable=True)
-    weights = [_weights(m, rng, (units, size), 1.5) for size in [depth] * 4 + [units] * 4]
+    cell = m.tensor((batch, units), *([type] if type == "float32" else ["int16", 2.0**cell_power]), variable=True)
+    weights = [
+        _weights(m, rng, (units, size), 1.5, type.replace("int16", "int8")) for size in [depth] * 4 + [units] * 4
+    ]
     biases = [_bias(m, rng, source, own, units) for own in weights[:4]]
     inputs = [source, *weights, None, None, None, *biases, None, None, hidden, cell, None, None, None, None]
     intermediates = [*(m.tensor((0,), "float32") for _ in range(4)), m.like(output, (0,))]
@@ -49,7 +57,7 @@ def transpose_convolution(m, rng, kernel, stride, padding, size, type="int8", ba
     """`size` is the output's."""
     spans = [n if padding == "SAME" else n - k + 1 for n, k in zip(size, kernel, strict=True)]
     image = m.input((batch, *(-(-n // s) for n, s in zip(spans, stride, strict=True)), 5), *_activation(rng, type, 1))
-    weights = _weights(m, rng, (3, *kernel, 5), 1, channels=3)
+    weights = _weights(m, rng, (3, *kernel, 5), 1, type.replace("int16", "int8"), channels=3)
     output = m.tensor((batch, *size, 3), *_activation(rng, type, 3))
     inputs = [m.constant(output.shape), weights, image, *([_bias(m, rng, image, weights, 3)] if biased else [])]
     options = {"padding": padding, "stride_h": stride[0], "stride_w": stride[1], "activation": activation}

@@ -40,6 +40,10 @@ def weighted(model, rng, kind, x, shape, output_shape, options, **numbers):
     """`numbers` may give the weights' values, the bias's limit or type (None for no bias) and the multipliers."""
     axis = 3 if kind == "DEPTHWISE_CONV_2D" else 0
     channels = shape[axis]
+    if x.type == "float32":
+        bias = [model.constant(random_values(rng, channels, x.type))] if numbers.get("bias_type", True) else []
+        weights = model.constant(random_values(rng, shape, x.type))
+        return model.op(kind, [x, weights, *bias], model.like(x, output_shape), **options)
     terms = math.prod(shape) // channels
     choices = numbers.get("weights")
     values = random_values(rng, shape, "int8") if choices is None else rng.choice(choices, shape).astype(np.int8)

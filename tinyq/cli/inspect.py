@@ -80,7 +80,12 @@ def _print(found: Inspection) -> None:
             *([("Board", phrases.fit(found, found.board))] if found.board else []),
         ]
     )
-    if any(port.dtype == "float32" for port in found.inputs):
+    if saving := found.quantizing_saves:
+        say(
+            f"Quantizing the float layers to int8 would save about {size(saving.flash_bytes)} of flash and "
+            f"{size(saving.ram_bytes)} of RAM, and let them use the tuned kernels."
+        )
+    elif any(port.dtype == "float32" for port in found.inputs):
         say("With --io int8 the input is given already quantized, in a quarter of the bytes.")
 
 

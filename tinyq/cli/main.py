@@ -4,12 +4,13 @@ import io
 import os
 import sys
 import traceback
+import warnings
 from importlib import import_module
 
 import click
 
-from tinyq.cli.output import print_json, printable
-from tinyq.errors import Error
+from tinyq.cli.output import print_json, printable, warn
+from tinyq.errors import Error, ModelWarning
 
 # Each is the function of its own name in the module of its own name, which is imported only when it is called for.
 COMMANDS = {
@@ -85,7 +86,9 @@ def dispatch(arguments: list[str]) -> int:
     """Runs a command line and returns its exit status. A command returns its own, or nothing for 0."""
     details = {}
     try:
-        with tinyq.make_context("tinyq", list(arguments) or ["--help"]) as context:
+        with warnings.catch_warnings(), tinyq.make_context("tinyq", list(arguments) or ["--help"]) as context:
+            warnings.simplefilter("default", ModelWarning)
+            warnings.showwarning = lambda message, *_, **__: warn(str(message))
             return tinyq.invoke(context) or 0
     except click.exceptions.Exit as done:
         return done.exit_code

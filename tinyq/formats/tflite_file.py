@@ -10,13 +10,48 @@ from tinyq.errors import RequestError
 from tinyq.formats.tflite_array import byte_arrays
 from tinyq.formats.tflite_flatbuffer import DamagedModel, Flatbuffer, Table
 from tinyq.formats.tflite_schema import OPERATOR_NAMES, OPTIONS, OPTIONS_NAMES, TYPE_NAMES, Field
-from tinyq.graph import Shape
+from tinyq.graph import Array, Shape
 
 MAX_FILE_BYTES = 64 << 20
 MAX_OPERATORS = 10_000
 MAX_TENSORS = 100_000
 _C_BYTES_PER_BYTE = 7  # "0x00, " and a share of the line's indent
 _IDENTIFIER = b"TFL3"
+_BLOCKWISE = 2  # among the kinds of QuantizationDetails
+_INDEX_CODES = {1: "i", 2: "H", 3: "B"}  # by the kind of SparseIndexVector
+
+
+@dataclass(frozen=True)
+class Level:
+    """An axis of a sparse tensor. It holds every position below `size`, or those that `segments` pick of `indices`."""
+
+    size: int
+    segments: Array | None
+    indices: Array | None
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    order: tuple[int, ...]  # of the levels; numbers past the tensor's axes are those of a block
+    blocked_axes: tuple[int, ...]
+    levels: tuple[Level, ...]
+
+
+@dataclass(frozen=True)
+class Palette:
+    """tflite-micro's compression: the data is indices of so many bits into these values, a run for each scale."""
+
+    bits: int
+    values: memoryview
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A scale and a zero point for every `size` weights of a row. Both are other tensors, or -1."""
+
+    scales: int
+    zero_points: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -28,12 +63,15 @@ class FileTensor:
     shape: Shape
     is_dynamic: bool  # its signature has a -1, where `shape` has a 1
     is_variable: bool
-    is_sparse: bool
     data: memoryview
     data_offset: int
     scales: tuple[float, ...] = ()
     zero_points: tuple[int, ...] = ()
     quantized_dimension: int = 0
+    blocks: Blocks | None = None
+    has_unknown_scales: bool = False
+    sparsity: Sparsity | None = None
+    palette: Palette | None = None
 
 
 @dataclass(frozen=True)
@@ -42,10 +80,12 @@ class FileOperator:
 
     kind: str  # "CONV_2D", ...; "CUSTOM" has a `custom_name`
     custom_name: str
+    version: int
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     intermediates: tuple[int, ...]
     options: Mapping[str, Any]
+    custom_options: bytes
 
 
 @dataclass(frozen=True)
@@ -101,7 +141,8 @@ def parse_model(data: bytes) -> ModelFile:
     _check_limit("operators", sum(table.extent(3, 4)[1] for table in subgraphs), MAX_OPERATORS)
     codes = [_operator_code(table) for table in root.tables(1)]
     buffers = root.tables(4)
-    return ModelFile(tuple(_subgraph(table, codes, buffers) for table in subgraphs))
+    palettes = _palettes(root, buffers)
+    return ModelFile(tuple(_subgraph(table, codes, buffers, palettes.get(i, {})) for i, table in enumerate(subgraphs)))
 
 
 def _is_model(data: bytes) -> bool:
@@ -130,37 +171,63 @@ def _check_index(what: str, index: int, count: int, lowest: int = 0) -> int:
     return index
 
 
-def _operator_code(table: Table) -> tuple[str, str]:
+def _operator_code(table: Table) -> tuple[str, str, int]:
     # Old files fill only the first, one-byte field; some tools fill only the last.
     number = max(table.scalar(0, "b"), table.scalar(3, "i"))
-    return OPERATOR_NAMES.get(number, f"OPERATOR_{number}"), table.text(1)
+    return OPERATOR_NAMES.get(number, f"OPERATOR_{number}"), table.text(1), table.scalar(2, "i", 1)
 
 
-def _subgraph(table: Table, codes: list[tuple[str, str]], buffers: list[Table]) -> Subgraph:
-    tensors = tuple(_tensor(tensor, buffers) for tensor in table.tables(0))
+def _subgraph(
+    table: Table, codes: list[tuple[str, str, int]], buffers: list[Table], palettes: dict[int, Palette]
+) -> Subgraph:
+    tensors = tuple(_tensor(tensor, buffers, palettes.get(i)) for i, tensor in enumerate(table.tables(0)))
 
     def indices(owner: Table, slot: int, lowest: int = 0) -> tuple[int, ...]:
         return tuple(_check_index("tensor", index, len(tensors), lowest) for index in owner.integers(slot))
 
     def operator(own: Table) -> FileOperator:
-        kind, custom_name = codes[_check_index("operator code", own.scalar(0, "I"), len(codes))]
+        code = codes[_check_index("operator code", own.scalar(0, "I"), len(codes))]
         operands = indices(own, 1, lowest=-1), indices(own, 2), indices(own, 8, lowest=-1)
-        return FileOperator(kind, custom_name, *operands, _options(kind, own))
+        return FileOperator(*code, *operands, _options(code[0], own), own.vector(5, "B").tobytes())
 
     return Subgraph(tensors, tuple(map(operator, table.tables(3))), indices(table, 1), indices(table, 2))
 
 
-def _buffer_extent(table: Table) -> tuple[int, int]:
+def _buffer(buffers: list[Table], index: int) -> tuple[int, memoryview]:
+    """Its offset in the file, and its bytes."""
+    table = buffers[_check_index("buffer", index, len(buffers))]
     start, size = table.scalar(1, "Q"), table.scalar(2, "Q")
     if start <= 1:  # otherwise the data follows the flatbuffer
-        return table.extent(0, 1)
+        start, size = table.extent(0, 1)
     table.file.check(start, size)
-    return start, size
+    return start, memoryview(table.file.data)[start : start + size]
 
 
-def _tensor(table: Table, buffers: list[Table]) -> FileTensor:
-    buffer = table.scalar(2, "I")
-    start, size = _buffer_extent(buffers[_check_index("buffer", buffer, len(buffers))]) if buffers else (0, 0)
+def _palettes(root: Table, buffers: list[Table]) -> dict[int, dict[int, Palette]]:
+    """The compressed tensors, by subgraph and index."""
+    entry = next((entry for entry in root.tables(6) if entry.text(0) == "COMPRESSION_METADATA"), None)
+    if entry is None:
+        return {}
+    metadata = Flatbuffer(bytes(_buffer(buffers, entry.scalar(1, "I"))[1])).root()
+    if (version := metadata.scalar(0, "I", 1)) > 1:
+        raise RequestError(f"its weights are compressed by scheme {version}, and tinyq reads 1; give the plain model")
+    return {
+        index: {t.scalar(0, "i"): Palette(t.scalar(2, "B"), _buffer(buffers, t.scalar(1, "I"))[1]) for t in g.tables(0)}
+        for index, g in enumerate(metadata.tables(1))
+    }
+
+
+def _sparsity(table: Table) -> Sparsity:
+    def indices(level: Table, slot: int) -> Array | None:
+        code, vector = _INDEX_CODES.get(level.scalar(slot, "B")), level.table(slot + 1)
+        return vector.vector(0, code).astype(int) if level.scalar(0, "b") and code and vector else None
+
+    levels = (Level(level.scalar(1, "i"), indices(level, 2), indices(level, 4)) for level in table.tables(2))
+    return Sparsity(table.integers(0), table.integers(1), tuple(levels))
+
+
+def _tensor(table: Table, buffers: list[Table], palette: Palette | None) -> FileTensor:
+    start, data = _buffer(buffers, table.scalar(2, "I")) if buffers else (0, memoryview(b""))
     number = table.scalar(1, "b")
     quantization: dict[str, Any] = {}
     if own := table.table(4):
@@ -169,15 +236,20 @@ def _tensor(table: Table, buffers: list[Table]) -> FileTensor:
             "zero_points": tuple(own.vector(3, "q").tolist()),
             "quantized_dimension": own.scalar(6, "i"),
         }
+        kind, details = own.scalar(4, "B"), own.table(5)
+        if kind == _BLOCKWISE and details:
+            quantization["blocks"] = Blocks(*(details.scalar(slot, "i") for slot in range(3)))
+        quantization["has_unknown_scales"] = kind > _BLOCKWISE
     return FileTensor(
         name=table.text(3),
         type=TYPE_NAMES.get(number, f"type {number}"),
         shape=table.integers(0),
         is_dynamic=-1 in table.integers(7),
         is_variable=table.scalar(5, "?", False),
-        is_sparse=table.field(6) is not None,
-        data=memoryview(table.file.data)[start : start + size],
+        data=data,
         data_offset=start,
+        sparsity=_sparsity(sparse) if (sparse := table.table(6)) else None,
+        palette=palette,
         **quantization,
     )
 

@@ -14,10 +14,12 @@ _FOREIGN = (np.dtype(np.float32), np.dtype(np.uint8))
 class Imported:
     graph: Graph
     layers: tuple[Layer, ...]
+    warnings: tuple[str, ...] = ()
 
 
-def finish_import(graph: Graph, layers: tuple[Layer, ...], io: str) -> Imported:
-    return Imported(_with_own_outputs(_without_conversions(graph) if io == "int8" else graph, layers[-1]), layers)
+def finish_import(graph: Graph, layers: tuple[Layer, ...], io: str, warnings: tuple[str, ...] = ()) -> Imported:
+    graph = _without_conversions(graph) if io == "int8" else graph
+    return Imported(_with_own_outputs(graph, layers[-1]), layers, warnings)
 
 
 def _is_conversion(node: Node) -> bool:

@@ -1,6 +1,7 @@
 """Products of matrices. The right operand serves as the weights of a dense layer, whether or not it is constant."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from tinyq.formula.expression import Expr, literal
 from tinyq.graph import Shape, Tensor
 from tinyq.layers.blockers import SHRINK, Refusal, require
 from tinyq.layers.builder import MAX_NODES, Builder, Output
-from tinyq.layers.filters import filter_requantization, row_filter
+from tinyq.layers.filters import ACCUMULATORS, filter_requantization, row_filter, row_window
 from tinyq.layers.scaling import float32, require_one_type, require_symmetric, scale_and_zero, stored
+from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.movement import Concatenate
 from tinyq.ops.reduction import Sum
 from tinyq.ops.requantization import Requantization
@@ -53,6 +55,18 @@ def _multiply(
     return result if shaped is output else b.emit(Concatenate(1), [result], output)
 
 
+def _multiplier(b: Builder, left: Tensor, right: Tensor, output: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """Gives the function that writes the product of one pair of their matrices."""
+    units, depth = right.shape[-2:]
+    bias = b.constant("bias", np.zeros(units, ACCUMULATORS[left.dtype.name]))
+    if left.dtype == np.float32:
+        return lambda x, weights, y: b.emit(FloatFilter(row_window(x, depth), None), [x, weights, bias], y)
+    product = scale_and_zero(left)[0] * scale_and_zero(right)[0]
+    product = float32(product) if b.rounding.float32_ratios else product
+    scaling = filter_requantization(b, np.full(units, product), bias, output, "NONE")
+    return lambda x, weights, y: _multiply(b, x, weights, bias, scaling, y)
+
+
 def _matrices(b: Builder, tensor: Tensor, batch: Shape, shape: Shape) -> list[Tensor]:
     """The matrix that each position of the batch reads, in the given shape."""
     count = math.prod(tensor.shape[:-2])
@@ -78,15 +92,10 @@ def batch_matmul(
         raise Refusal("the batches broadcast", shapes) from None
     output = b.output(wanted, (*batch, rows, units), left)
     require_symmetric(left, right, output)
-    bias = b.constant("bias", np.zeros(units, np.int64 if left.dtype == np.int16 else np.int32))
-    product = scale_and_zero(left)[0] * scale_and_zero(right)[0]
-    product = float32(product) if b.rounding.float32_ratios else product
-    scaling = filter_requantization(b, np.full(units, product), bias, output, "NONE")
+    multiply = _multiplier(b, left, right, output)
     if right.size == units * depth:
-        return _multiply(b, left, b.reshape(right, (units, 1, 1, depth)), bias, scaling, output)
+        return multiply(left, b.reshape(right, (units, 1, 1, depth)), output)
     require(math.prod(batch) < MAX_NODES, f"a batch holds under {MAX_NODES:,} matrices", list(batch), SHRINK)
     pairs = zip(_matrices(b, left, batch, (rows, depth)), _matrices(b, right, batch, (units, 1, 1, depth)), strict=True)
-    products = [
-        _multiply(b, *pair, bias, scaling, b.temporary_like("product", (rows, units), output)) for pair in pairs
-    ]
+    products = [multiply(*pair, b.temporary_like("product", (rows, units), output)) for pair in pairs]
     return b.emit(Concatenate(1), products, output)

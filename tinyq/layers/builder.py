@@ -42,7 +42,17 @@ class Builder:
     layer: Layer  # which new nodes belong to; set it before each
     rounding: Rounding = field(default_factory=Rounding)
     nodes: list[Node] = field(default_factory=list)
+    warnings: dict[str, dict[Layer, None]] = field(default_factory=dict)  # the layers that each is about
     _reshaped_constants: dict[tuple[Tensor, Shape], Tensor] = field(default_factory=dict)
+
+    def warn(self, text: str) -> None:
+        self.warnings.setdefault(text, {})[self.layer] = None
+
+    def warning_lines(self) -> tuple[str, ...]:
+        return tuple(
+            f"layer{'s' * (len(layers) > 1)} {', '.join(str(layer.index) for layer in layers)}: {text}"
+            for text, layers in self.warnings.items()
+        )
 
     def output(self, wanted: Output, shape: Iterable[int], like: Tensor | None = None) -> Tensor:
         """The tensor for a layer's result of this shape, which must have the type of `like`."""

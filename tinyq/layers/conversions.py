@@ -3,9 +3,9 @@
 import numpy as np
 
 from tinyq.formula.expression import Expr, minimum, round_half_away, select
-from tinyq.graph import Tensor
-from tinyq.layers.blockers import QUANTIZE_FULLY, require
-from tinyq.layers.builder import Builder, Output
+from tinyq.graph import Array, Tensor
+from tinyq.layers.blockers import QUANTIZE_FULLY, Refusal, require
+from tinyq.layers.builder import Builder, Output, with_value
 from tinyq.layers.conditions import differ
 from tinyq.layers.scaling import centred, rescale, scale_and_zero, stored, type_range
 from tinyq.ops.elementwise import Slopes
@@ -33,11 +33,23 @@ def quantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
     return b.map(from_integer, [source], output, Slopes((1.0,), *type_range(output.dtype)))
 
 
+def real_constant(tensor: Tensor) -> Array:
+    """The float32 values that a constant stands for. It may have a scale for each channel."""
+    own, data = tensor.quantization, np.asarray(tensor.data)
+    if data.dtype.kind == "f":
+        return data
+    if own is None:
+        raise Refusal("integer weights have a scale", f"{tensor.dtype} with none", QUANTIZE_FULLY)
+    scales = np.reshape(own.scales, [-1 if axis == own.axis else 1 for axis in range(data.ndim)])
+    with np.errstate(over="ignore"):
+        return ((data.astype(np.int64) - own.zero_point) * scales).astype(np.float32)
+
+
 def dequantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
     output = b.output(wanted, source.shape)
     require(output.dtype == np.float32, "the output is float32", output.dtype)
-    per_channel = source.quantization and len(source.quantization.scales) > 1
-    require(not per_channel, "weights are used as integers", "weights dequantized to float32", QUANTIZE_FULLY)
+    if source.data is not None:
+        return with_value(output, real_constant(source))
     # The interpreters multiply in float64, where the product is exact, so rounding it once in float32 is the same.
     return b.map(lambda x: centred(x, source).cast(np.float32) * scale_and_zero(source)[0], [source], output)
 

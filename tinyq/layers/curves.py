@@ -118,7 +118,7 @@ def _plain_logistic(x: Expr) -> Expr:
     return 1 / (float_math.exp(float_math.negative(x)) + 1)
 
 
-def _float_logistic(x: Expr) -> Expr:
+def float_logistic(x: Expr) -> Expr:
     """Takes the interpreters' shortcuts at both ends."""
     return select(x > 16.619047164916992, 1, select(x < -9, float_math.exp(x), _plain_logistic(x)))
 
@@ -139,7 +139,7 @@ def _tanh(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     return _sigmoid_int8(b, source, output, tanh_q4, 7, 0)
 
 
-logistic = unary(_float_logistic, _logistic)
+logistic = unary(float_logistic, _logistic)
 tanh = unary(float_math.tanh, _tanh)
 elu = unary(float_math.elu, partial(_tabulate, function=lambda x: select(x < 0, float_math.exp(x) - 1, x)))
 rsqrt = unary(lambda x: 1 / float_math.sqrt(x), _rsqrt)

@@ -7,12 +7,14 @@ import numpy as np
 from tinyq.graph import Array, Tensor
 from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, Refusal, require
 from tinyq.layers.builder import Builder, Output
-from tinyq.layers.scaling import activation_range, checked_multiplier, require_symmetric, scale_and_zero
+from tinyq.layers.scaling import activation_range, checked_multiplier, float_range, require_symmetric, scale_and_zero
 from tinyq.layers.windows import Sliding, emit_for_each_image, require_image, sliding_window
 from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.requantization import Requantization, Rule
 from tinyq.ops.window import Axis, Window
 
+ACCUMULATORS = {"int8": "int32", "int16": "int64", "float32": "float32"}  # by the input's type
 _WIDE_BIAS_BITS = 47  # leaves an int64 room for the 16-bit multiplier
 _WIDE_MULTIPLIER_BITS = 14
 
@@ -42,6 +44,15 @@ def filter_bias(b: Builder, bias: Tensor | None, image: Tensor, channels: int) -
     return b.reshape(bias, (bias.size,))
 
 
+def float_operands(b: Builder, weights: Tensor, bias: Tensor | None, channels: int) -> list[Tensor]:
+    """A float32 layer's weights and bias, checked."""
+    bias = bias or b.constant("bias", np.zeros(channels, np.float32))
+    is_float = weights.dtype == bias.dtype == np.float32
+    require(is_float, "a float32 layer has float32 parameters", f"{weights.dtype} and {bias.dtype}", QUANTIZE_FULLY)
+    require(bias.size == channels, f"there is a bias for each of {channels} channels", bias.size)
+    return [weights, b.reshape(bias, (channels,))]
+
+
 def filter_requantization(
     b: Builder, accumulator_scales: Array, bias: Tensor, output: Tensor, activation: str, rule: Rule | None = None
 ) -> Requantization:
@@ -69,28 +80,35 @@ def convolution(
     """Weights are (filters, rows, columns, channels / groups), or if `depthwise`, (1, rows, columns, filters)."""
     require_image(image)
     require_image(weights, "weight tensor")
-    scales = weight_scales(weights, 3 if depthwise else 0)
-    window, output = sliding_window(b, image, weights.shape[1:3], sliding, wanted, len(scales))
-    require_symmetric(image, output)
-    bias = filter_bias(b, bias, image, len(scales))
-    filters, _, _, depth = weights.shape
-    weights = b.reshape(weights, (filters, window.y.kernel, window.x.kernel, depth))
-    scale, zero = scale_and_zero(image)
-    scaling = filter_requantization(b, scale * scales, bias, output, activation)
-    found = f"{window.channels} channels and weights {list(weights.shape)}"
-    ratio, rest = divmod(depth, window.channels) if depthwise else divmod(window.channels, depth)
+    filters, *kernel, depth = weights.shape
+    channels, count = image.shape[3], depth if depthwise else filters
+    window, output = sliding_window(b, image, kernel, sliding, wanted, count)
+    ratio, rest = divmod(depth, channels) if depthwise else divmod(channels, depth)
+    found = f"{channels} channels and weights {list(weights.shape)}"
     if depthwise:
         require(rest == 0 and filters == 1, "each input channel has the same number of filters", found)
     else:
         require(rest == 0 and filters % ratio == 0, "channels divide evenly into groups", found)
+    weights = b.reshape(weights, (filters, window.y.kernel, window.x.kernel, depth))
+    if image.dtype == np.float32:
+        float_op = FloatFilter(window, float_range(activation), channels if depthwise else ratio, depthwise)
+        return emit_for_each_image(b, float_op, [image, *float_operands(b, weights, bias, count)], output)
+    require_symmetric(image, output)
+    (scale, zero), scales = scale_and_zero(image), weight_scales(weights, 3 if depthwise else 0)
+    bias = filter_bias(b, bias, image, count)
+    scaling = filter_requantization(b, scale * scales, bias, output, activation)
     op = (Depthwise if depthwise else Convolution)(window, zero, scaling, ratio)
     return emit_for_each_image(b, op, [image, weights, bias], output)
 
 
+def row_window(source: Tensor, depth: int) -> Window:
+    rows = source.size // depth
+    return Window(Axis(rows, rows), Axis(1, 1), depth)
+
+
 def row_filter(source: Tensor, depth: int, requantization: Requantization | None) -> Convolution:
     """Multiplies each run of `depth` elements of the source by weights of shape (units, 1, 1, depth)."""
-    rows = source.size // depth
-    return Convolution(Window(Axis(rows, rows), Axis(1, 1), depth), scale_and_zero(source)[1], requantization)
+    return Convolution(row_window(source, depth), scale_and_zero(source)[1], requantization)
 
 
 def _centred_weights(weights: Tensor) -> Tensor:
@@ -123,6 +141,9 @@ def dense(
     require(source.size % depth == 0, f"the input divides into rows of {depth}", list(source.shape))
     leading = source.shape[:-1] if keep_num_dims and source.shape[-1:] == (depth,) else (source.size // depth,)
     output = b.output(wanted, (*leading, units), source)
+    if source.dtype == np.float32:
+        operands = float_operands(b, b.reshape(weights, (units, 1, 1, depth)), bias, units)
+        return b.emit(FloatFilter(row_window(source, depth), float_range(activation)), [source, *operands], output)
     require_symmetric(source, output)
     products = weight_scales(weights, 0) * scale_and_zero(source)[0]
     bias = filter_bias(b, bias, source, units)

@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from tinyq.formula.expression import Expr
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import CALIBRATE, require
 from tinyq.layers.builder import Builder, Output, formula_of, known_values
-from tinyq.layers.filters import filter_bias, row_filter, weight_scales
+from tinyq.layers.filters import ACCUMULATORS, filter_bias, row_filter, row_window, weight_scales
 from tinyq.layers.lstm_cells import GATE_POWER, Cell, cell_update, saturated
-from tinyq.layers.scaling import require_symmetric, scale_and_zero
+from tinyq.layers.scaling import float_range, require_symmetric, scale_and_zero
 from tinyq.ops.elementwise import Map
+from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.movement import Concatenate, Reshape
 from tinyq.ops.requantization import Requantization, Rule
 
@@ -29,20 +31,30 @@ def _gate_scaling(like: Tensor, weights: Sequence[Tensor], is_short: bool, is_re
 
 def _gate_layer(b: Builder, like: Tensor, cell: Cell, *, is_recurrent: bool) -> Callable[[Tensor], Tensor]:
     """Gives the function that emits one source's share of the gates, as (rows, 4, units)."""
-    depth, units, accumulator = like.shape[-1], cell.hidden.shape[1], "int64" if like.dtype == np.int16 else "int32"
+    depth, units, is_float = like.shape[-1], cell.hidden.shape[1], like.dtype == np.float32
     tensors = cell.recurrent_weights if is_recurrent else cell.input_weights
-    values = [known_values(tensor, "weights", (units, depth), "int8") for tensor in tensors]
+    values = [known_values(tensor, "weights", (units, depth), "float32" if is_float else "int8") for tensor in tensors]
     weights = b.constant("weights", np.concatenate(values)[:, None, None])
-    biases = np.concatenate([known_values(tensor, "bias", (units,), accumulator) for tensor in cell.biases])
-    channels = sum(len(weight_scales(tensor, 0)) for tensor in tensors)
-    bias = filter_bias(b, b.constant("bias", np.zeros_like(biases) if is_recurrent else biases), like, channels)
-    scaling = _gate_scaling(like, tensors, cell.is_short(b.rounding), is_recurrent)
+    biases = np.concatenate([known_values(own, "bias", (units,), ACCUMULATORS[like.dtype.name]) for own in cell.biases])
+    bias, scaling = b.constant("bias", np.zeros_like(biases) if is_recurrent else biases), None
+    if not is_float:
+        bias = filter_bias(b, bias, like, sum(len(weight_scales(tensor, 0)) for tensor in tensors))
+        scaling = _gate_scaling(like, tensors, cell.is_short(b.rounding), is_recurrent)
 
     def emit(source: Tensor) -> Tensor:
-        gates = b.temporary("gates", (source.size // depth, 4, units), scaling.dtype)
-        return b.emit(row_filter(source, depth, scaling), [source, weights, bias], gates)
+        gates = b.temporary("gates", (source.size // depth, 4, units), scaling.dtype if scaling else np.float32)
+        op = (
+            row_filter(source, depth, scaling)
+            if scaling
+            else FloatFilter(row_window(source, depth), float_range("NONE"))
+        )
+        return b.emit(op, [source, weights, bias], gates)
 
     return emit
+
+
+def _gate_sum(x: Expr, y: Expr) -> Expr:
+    return x + y if x.dtype == np.float32 else saturated(x.cast(np.int32) + y.cast(np.int32))
 
 
 def _input_shares(b: Builder, sequence: Tensor, cell: Cell) -> Iterator[Tensor]:
@@ -63,7 +75,7 @@ def _unroll(b: Builder, sequence: Tensor, own: Cell) -> list[Tensor]:
     hidden, cell, history = own.hidden, own.memory, []
     for share in _input_shares(b, sequence, own):
         gates = b.temporary_like("gates", share.shape, share)
-        gates = b.map(lambda x, y: saturated(x.cast(np.int32) + y.cast(np.int32)), [recurrent(hidden), share], gates)
+        gates = b.map(_gate_sum, [recurrent(hidden), share], gates)
         parts = [
             b.slice(gates, {1: range(i, i + 1)}, b.temporary_like("gate", (batch, units), gates)) for i in range(4)
         ]
@@ -85,7 +97,8 @@ def lstm(b: Builder, source: Tensor, cell: Cell, wanted: Output, *, time_major: 
     )
     fits = len(hidden.shape) == 2 and hidden.shape == memory.shape and hidden.shape[0] == batch
     require(fits, f"the hidden state and cell have one shape, with a batch of {batch}", found)
-    require((hidden.dtype, memory.dtype) == (source.dtype, np.int16), f"they are {source.dtype} and int16", found)
+    wide = "float32" if source.dtype == np.float32 else "int16"
+    require((hidden.dtype, memory.dtype) == (source.dtype, wide), f"they are {source.dtype} and {wide}", found)
     require_symmetric(source, hidden, memory)
     output = b.output(wanted, (*source.shape[:2], hidden.shape[1]), source)
     if not time_major:

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from tinyq.formula import short_fixed_point
+from tinyq.formula import float_math, short_fixed_point
 from tinyq.formula.expression import Expr, clamp
 from tinyq.formula.fixed_point import rounding_shift
 from tinyq.formula.sigmoid import logistic_int16, tanh_int16
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import CALIBRATE, require
+from tinyq.layers.curves import float_logistic
 from tinyq.layers.rounding import Rounding
 from tinyq.layers.scaling import float32, rescale, round_away, scale_and_zero, stored
 
@@ -59,8 +61,16 @@ _DESKTOP = _Arithmetic(
 )
 
 
+def _float_update(limit: float, admit: Expr, keep: Expr, candidate: Expr, show: Expr, old: Expr) -> list[Expr]:
+    new = float_logistic(keep) * old + float_logistic(admit) * float_math.tanh(candidate)
+    new = clamp(new, -limit, limit) if limit > 0 else new
+    return [float_math.tanh(new) * float_logistic(show), new]
+
+
 def cell_update(cell: Cell, rounding: Rounding) -> Callable[..., list[Expr]]:
     """Gives the function from the four gates and the old cell to the new hidden state and cell."""
+    if cell.hidden.dtype == np.float32:
+        return partial(_float_update, cell.clip)
     hidden, cell_scale, limit = cell.hidden, scale_and_zero(cell.memory)[0], cell.clip
     own, highest = (_DESKTOP, -9) if cell.is_short(rounding) else (_MICRO, -1)
     power = round_away(math.log2(cell_scale))

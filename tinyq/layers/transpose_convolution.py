@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.graph import Array, Tensor
+from tinyq.graph import Array, Operator, Tensor
 from tinyq.integers import ceil_div
 from tinyq.layers.blockers import require
 from tinyq.layers.builder import Builder, Output, check_shape, known_values
-from tinyq.layers.filters import filter_bias, filter_requantization, weight_scales
-from tinyq.layers.scaling import require_symmetric, scale_and_zero
+from tinyq.layers.filters import ACCUMULATORS, filter_bias, filter_requantization, weight_scales
+from tinyq.layers.scaling import float_range, require_symmetric, scale_and_zero
 from tinyq.layers.windows import Padding, Sliding, emit_for_each_image, require_image, sliding_axis
 from tinyq.ops.convolution import Convolution
+from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.window import Axis, Window
 
 
@@ -62,24 +63,26 @@ def transpose_convolution(
     """Weights are as a convolution's. `sizes` are the output's rows and columns, over which the window slides."""
     require_image(image)
     require_image(weights, "weight tensor")
-    scales = weight_scales(weights, 0)
-    values = known_values(weights, "weights", (*weights.shape[:3], image.shape[3]), "int8")
-    output = b.output(wanted, (image.shape[0], *sizes, len(scales)), image)
+    is_float, channels = image.dtype == np.float32, weights.shape[0]
+    values = known_values(weights, "weights", (*weights.shape[:3], image.shape[3]), "float32" if is_float else "int8")
+    output = b.output(wanted, (image.shape[0], *sizes, channels), image)
     require_symmetric(image, output)
     y, x = map(_phases, image.shape[1:3], sizes, weights.shape[1:3], sliding.strides, sliding.paddings)
     filters, phases = b.constant("filters", _phase_filters(values, y, x)), y.count * x.count
-    accumulator = "int64" if image.dtype == np.int16 else "int32"
-    biases = known_values(bias, "bias", scales.shape, accumulator) if bias else np.zeros_like(scales, accumulator)
-    bias = filter_bias(b, b.constant("bias", np.tile(biases, phases)), image, len(scales) * phases)
-    scale, zero = scale_and_zero(image)
-    requantization = filter_requantization(b, np.tile(scale * scales, phases), bias, output, activation)
-    op = Convolution(Window(y.axis, x.axis, image.shape[3]), zero, requantization)
+    accumulator, window = ACCUMULATORS[image.dtype.name], Window(y.axis, x.axis, image.shape[3])
+    biases = known_values(bias, "bias", (channels,), accumulator) if bias else np.zeros(channels, accumulator)
+    bias = b.constant("bias", np.tile(biases, phases))
+    op: Operator = FloatFilter(window, float_range(activation))
+    if not is_float:
+        scale, zero = scale_and_zero(image)
+        scales, bias = np.tile(scale * weight_scales(weights, 0), phases), filter_bias(b, bias, image, bias.size)
+        op = Convolution(window, zero, filter_requantization(b, scales, bias, output, activation))
     if phases == 1:
         return emit_for_each_image(b, op, [image, filters, bias], output)
     batch, rows, columns = image.shape[0], y.axis.output_size, x.axis.output_size
-    packed = b.temporary_like("phases", (batch, rows, columns, y.count, x.count, len(scales)), output)
+    packed = b.temporary_like("phases", (batch, rows, columns, y.count, x.count, channels), output)
     packed = emit_for_each_image(b, op, [image, filters, bias], packed)
     if packed.size == output.size:
         return b.transpose(packed, (0, 1, 3, 2, 4, 5), output)
-    whole = b.temporary_like("uncropped", (batch, rows * y.count, columns * x.count, len(scales)), output)
+    whole = b.temporary_like("uncropped", (batch, rows * y.count, columns * x.count, channels), output)
     return b.slice(b.transpose(packed, (0, 1, 3, 2, 4, 5), whole), {1: y.kept, 2: x.kept}, output)

@@ -11,12 +11,16 @@ from tinyq.devices.board.catalog import Board, find_board
 from tinyq.errors import RequestError
 from tinyq.graph import Shape, Tensor
 from tinyq.model import ModelSource
+from tinyq.ops.float_filter import FloatFilter
+from tinyq.plan.plan import Stage
 from tinyq.program import DoesNotFit, Program
 from tinyq.workflows.convert import convert
 from tinyq.workflows.footprint import LayerFootprint, Peak, layer_footprints, peak, tested_stack_bytes
 
 if TYPE_CHECKING:
     from tinyq.formats.scheme import Scheme
+
+_SCALE_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,14 @@ class Fit:
 
 
 @dataclass(frozen=True)
+class Saving:
+    """What a float model's layers would shrink by in int8."""
+
+    flash_bytes: int
+    ram_bytes: int  # estimated
+
+
+@dataclass(frozen=True)
 class Inspection:
     name: str
     target: str
@@ -57,6 +69,8 @@ class Inspection:
     peak: Peak | None
     board: Fit | None
     trains: Scheme | None
+    quantizing_saves: Saving | None
+    warnings: tuple[str, ...]
 
 
 def inspect(
@@ -105,7 +119,25 @@ def inspect(
         peak=peak(largest_plan),
         board=None if found is None else fit_on(found, program, flash_bytes),
         trains=trained_scheme(program),
+        quantizing_saves=_saving(program),
+        warnings=program.model.warnings if program.model else (),
     )
+
+
+def _saving(program: Program) -> Saving | None:
+    """Weights and activations shrink to a quarter. Each channel gains a multiplier and a shift beside its bias."""
+    plan = program.routines["run"].plan
+    filters = [node for node in plan.graph.nodes if isinstance(node.op, FloatFilter)]
+    if not filters:
+        return None
+    weights = {n.inputs[1].data.tobytes(): n.inputs[2].size for n in filters if n.inputs[1].data is not None}
+    flash_bytes = sum(len(data) * 3 // 4 - _SCALE_BYTES * channels for data, channels in weights.items())
+
+    def shrunk(stage: Stage) -> int:
+        is_float = any(tensor.dtype.kind == "f" for node in stage.nodes for tensor in node.inputs + node.outputs)
+        return stage.used_bytes // 4 if is_float else stage.used_bytes
+
+    return Saving(max(flash_bytes, 0), plan.arena_bytes - max(map(shrunk, plan.stages)))
 
 
 def fit_on(board: Board, program: Program, flash_bytes: int) -> Fit:

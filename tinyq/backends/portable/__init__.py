@@ -6,10 +6,20 @@ Layers pass their sizes and constants as arguments, so that they share functions
 from collections.abc import Callable
 
 from tinyq.backends.kernel import Kernel
-from tinyq.backends.portable import backward, elementwise, filters, movement, pooling, reduction, resampling
+from tinyq.backends.portable import (
+    backward,
+    elementwise,
+    filters,
+    float_filters,
+    movement,
+    pooling,
+    reduction,
+    resampling,
+)
 from tinyq.graph import Node
 from tinyq.ops.convolution import Filter
 from tinyq.ops.elementwise import Map
+from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take
 from tinyq.ops.pooling import Pool
 from tinyq.ops.reduction import Reduction
@@ -32,6 +42,8 @@ _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
 def kernels(node: Node, target: Target) -> list[Kernel]:
     if isinstance(node.op, Filter):
         return list(filters.kernels(node, for_vector_units=target.is_host))
+    if isinstance(node.op, FloatFilter):
+        return float_filters.kernels(node, node.op)
     if offers := backward.kernels(node):
         return offers
     return [generate(node) for family, generate in _GENERATORS.items() if isinstance(node.op, family)]

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection
 
-from tinyq.formats.tflite_file import FileOperator, Subgraph
+from tinyq.formats.tflite_file import FileOperator
+from tinyq.formats.tflite_schema import NEWEST_VERSIONS
 from tinyq.layers.blockers import EXPORT_AGAIN, QUANTIZE_FULLY, REPLACE_LAYER, Refusal
+from tinyq.layers.builder import Builder
 
 WORDING = {
     EXPORT_AGAIN: "export the model again with the TFLite converter; this file is damaged, or was edited",
@@ -19,8 +21,17 @@ _ACCELERATORS = {"ethos-u": "the Arm Ethos-U NPU by Vela", "edgetpu-custom-op": 
 _REMEDIES = {
     "WHILE": "unroll the loop (unroll=True on a Keras recurrent layer), or in Keras 2 give an LSTM a batch size of 1",
     "IF": "export each branch as a model of its own, and choose between them in your code",
-    "DENSIFY": "convert without EXPERIMENTAL_SPARSITY",
 }
+
+
+def check_version(b: Builder, operator: FileOperator) -> None:
+    """Most versions only add types, which are checked anyway. So, like tflite-micro, tinyq still takes the operator."""
+    newest = NEWEST_VERSIONS.get(operator.kind, 1)
+    if operator.version > newest:
+        b.warn(
+            f"{operator.kind} has version {operator.version}, and tinyq knows those up to {newest}, so it may miss a "
+            "new option. Check the model with `tinyq compare --with litert`"
+        )
 
 
 def unknown_operator(operator: FileOperator) -> Refusal:
@@ -33,12 +44,9 @@ def unknown_operator(operator: FileOperator) -> Refusal:
     return Refusal("custom operators are not supported", f"the custom operator {name!r}", REPLACE_LAYER)
 
 
-def wrong_type(subgraph: Subgraph, operator: FileOperator, found: str, allowed: Collection[str]) -> Refusal:
+def wrong_type(found: str, allowed: Collection[str]) -> Refusal:
     *others, last = allowed
     rule = f"the input must be {', '.join(others)} or {last}" if others else f"the input must be {last}"
-    constants = {subgraph.tensors[i].type for i in operator.inputs if i >= 0 and len(subgraph.tensors[i].data)}
-    if found == "float32" and constants & {"int8", "uint8", "int4"}:
-        return Refusal(rule, "float32 with integer weights: a hybrid (dynamic-range) model", QUANTIZE_FULLY)
     if found in ("float32", "float16"):
         return Refusal(rule, f"{found}: a float layer, not quantized", QUANTIZE_FULLY)
     if found == "uint8":

@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from tinyq.formats.tflite_file import FileOperator, Subgraph, parse_model
 from tinyq.frontends.boundary import Imported, finish_import
-from tinyq.frontends.tflite.diagnosis import WORDING, unknown_operator, wrong_type
+from tinyq.frontends.tflite.diagnosis import WORDING, check_version, unknown_operator, wrong_type
+from tinyq.frontends.tflite.hybrid import expand_weights
 from tinyq.frontends.tflite.scope import Operands, Scope
 from tinyq.frontends.tflite.table import LOWERINGS
 from tinyq.frontends.tflite.tensors import tensor_name
@@ -39,22 +40,27 @@ def import_model(data: bytes, rounding: str = "tflm", io: str = "model") -> Impo
         graph = Graph(tuple(b.nodes), tuple(inputs), _outputs(scope))
     except Refusal as refusal:
         raise UnsupportedModel([refusal.at(None, WORDING)]) from None
-    return finish_import(graph, layers, io)
+    return finish_import(graph, layers, io, b.warning_lines())
 
 
 def _lower_operator(scope: Scope, operator: FileOperator) -> None:
     lowering = LOWERINGS.get(operator.kind)
     if lowering is None:
         raise unknown_operator(operator)
+    check_version(scope.builder, operator)
+    o = Operands(scope, operator)
     if lowering.types:
         indices = operator.inputs[lowering.main_input :]
         require(indices and indices[0] >= 0, f"the operator has an input {lowering.main_input}", "none")
-        require(operator.outputs, "the operator has an output", "none")
+        o.output_index()
         found = scope.subgraph.tensors[indices[0]].type
         if found not in lowering.types:
-            raise wrong_type(scope.subgraph, operator, found, lowering.types)
-    results = lowering.lower(scope.builder, Operands(scope, operator))
-    scope.tensors.update(zip(operator.outputs, [results] if isinstance(results, Tensor) else results, strict=False))
+            raise wrong_type(found, lowering.types)
+        if lowering.has_weights:
+            expand_weights(o)
+    results = lowering.lower(scope.builder, o)
+    for index, tensor in zip(operator.outputs, [results] if isinstance(results, Tensor) else results, strict=False):
+        scope.define(index, tensor)
 
 
 def _layer(subgraph: Subgraph, index: int, operator: FileOperator) -> Layer:
@@ -69,7 +75,7 @@ def _inputs(scope: Scope) -> list[Tensor]:
     for index in main.inputs:
         tensor = scope.declared(index)
         require(tensor.is_activation and index not in scope.tensors, "each input is a tensor of its own", tensor)
-        scope.tensors[index] = tensor
+        scope.define(index, tensor)
     return [scope.tensors[index] for index in main.inputs]
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from tinyq.formats.tflite_file import FileOperator, ModelFile, Subgraph
-from tinyq.frontends.tflite.tensors import declared_tensor
+from tinyq.frontends.tflite.tensors import PACKED, declared_tensor
 from tinyq.graph import Tensor
-from tinyq.layers.blockers import Refusal, require
+from tinyq.layers.blockers import QUANTIZE_FULLY, Refusal, require
 from tinyq.layers.builder import Builder, Output, known_integers
 
 VariableName = tuple[str, str]
@@ -23,6 +23,7 @@ class Scope:
     variables: dict[VariableName, Tensor] = field(default_factory=dict)
     handles: dict[int, VariableName] = field(default_factory=dict)
     tensors: dict[int, Tensor] = field(default_factory=dict)
+    expanded: dict[int, Tensor] = field(default_factory=dict)  # the float32 values of quantized weights
 
     @property
     def subgraph(self) -> Subgraph:
@@ -30,6 +31,12 @@ class Scope:
 
     def declared(self, index: int) -> Tensor:
         return declared_tensor(self.subgraph.tensors[index], index, self.index == 0)
+
+    def define(self, index: int, tensor: Tensor) -> None:
+        type_name = self.subgraph.tensors[index].type
+        is_allowed = tensor.is_constant or type_name not in PACKED
+        require(is_allowed, f"only constants are {type_name}", "one computed at run time", QUANTIZE_FULLY)
+        self.tensors[index] = tensor
 
     def read(self, index: int) -> Tensor:
         if index not in self.tensors:
@@ -42,8 +49,11 @@ class Scope:
 class Operands:
     def __init__(self, scope: Scope, operator: FileOperator) -> None:
         self.scope, self.operator, self.options = scope, operator, operator.options
+        self.stand_ins: dict[int, Tensor] = {}  # for some inputs, by position
 
     def optional(self, position: int) -> Tensor | None:
+        if position in self.stand_ins:
+            return self.stand_ins[position]
         indices = self.operator.inputs
         return self.scope.read(indices[position]) if position < len(indices) and indices[position] >= 0 else None
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from tinyq.formula import float_math
 from tinyq.formula.expression import Expr
-from tinyq.frontends.tflite import adapters, shapes, variables
+from tinyq.frontends.tflite import adapters, hybrid, shapes, variables
 from tinyq.frontends.tflite.scope import Lower, Operands
+from tinyq.frontends.tflite.tensors import PACKED
 from tinyq.graph import Tensor
 from tinyq.layers import (
     activations,
@@ -26,7 +27,6 @@ from tinyq.layers.batch_matmul import batch_matmul
 from tinyq.layers.builder import Builder
 
 _INT8 = ("int8",)
-_QUANTIZED = ("int8", "int16")
 _MOVABLE = ("int8", "int16", "int32", "int64", "float32", "bool")
 _FLOAT = ("float32",)
 _INT8_OR_FLOAT = ("int8", "float32")
@@ -45,6 +45,7 @@ class Lowering:
     types: tuple[str, ...] = ()
     limits: str = ""
     main_input: int = 0
+    has_weights: bool = False  # which a float32 layer may store as integers
 
 
 def _call(layer: Callable[..., Tensor], *lists: str, tensors: int = 1, **fixed: object) -> Lower:
@@ -64,9 +65,11 @@ def _comparison(test: arithmetic.Binary, types: tuple[str, ...] = _COMPARABLE) -
 
 
 LOWERINGS: dict[str, Lowering] = {
-    "CONV_2D": Lowering(adapters.convolution, _QUANTIZED, "any stride, dilation and groups"),
-    "DEPTHWISE_CONV_2D": Lowering(adapters.convolution, _QUANTIZED, "any stride, dilation and depth multiplier"),
-    "FULLY_CONNECTED": Lowering(adapters.fully_connected, _QUANTIZED),
+    "CONV_2D": Lowering(adapters.convolution, _REAL, "any stride, dilation and groups", has_weights=True),
+    "DEPTHWISE_CONV_2D": Lowering(
+        adapters.convolution, _REAL, "any stride, dilation and depth multiplier", has_weights=True
+    ),
+    "FULLY_CONNECTED": Lowering(adapters.fully_connected, _REAL, has_weights=True),
     "AVERAGE_POOL_2D": Lowering(adapters.pool, _REAL),
     "MAX_POOL_2D": Lowering(adapters.pool, _REAL),
     "MEAN": Lowering(_call(reductions.reduce_sum, "axes", mean=True), _REAL),
@@ -137,7 +140,10 @@ LOWERINGS: dict[str, Lowering] = {
     "ZEROS_LIKE": Lowering(_call(movement.zeros_like), _MOVABLE),
     "REDUCE_PROD": Lowering(shapes.reduce_prod, ("int32",), "of a shape; folded away"),
     "QUANTIZE": Lowering(_call(conversions.quantize), ("int8", "uint8", "int16", "int32", "float32")),
-    "DEQUANTIZE": Lowering(_call(conversions.dequantize), ("int8", "uint8", "int16")),
+    "DEQUANTIZE": Lowering(
+        hybrid.dequantize, ("int8", "uint8", "int16", *PACKED), "a constant is expanded at conversion"
+    ),
+    "DENSIFY": Lowering(hybrid.densify, limits="expanded at conversion"),
     "CAST": Lowering(adapters.cast, ("uint8", *_MOVABLE)),
     "RESHAPE": Lowering(shapes.reshape, _MOVABLE),
     "SQUEEZE": Lowering(shapes.squeeze, _MOVABLE),
@@ -160,10 +166,10 @@ LOWERINGS: dict[str, Lowering] = {
     "SLICE": Lowering(shapes.plain_slice, _MOVABLE),
     "STRIDED_SLICE": Lowering(shapes.strided_slice, _MOVABLE),
     "REVERSE_V2": Lowering(_call(movement.reverse, "axes"), _MOVABLE),
-    "TRANSPOSE_CONV": Lowering(adapters.transpose_conv, _QUANTIZED, "constant weights", main_input=2),
-    "BATCH_MATMUL": Lowering(_call(batch_matmul, tensors=2), _QUANTIZED),
+    "TRANSPOSE_CONV": Lowering(adapters.transpose_conv, _REAL, "constant weights", main_input=2, has_weights=True),
+    "BATCH_MATMUL": Lowering(_call(batch_matmul, tensors=2), _REAL, has_weights=True),
     "UNIDIRECTIONAL_SEQUENCE_LSTM": Lowering(
-        adapters.sequence_lstm, _QUANTIZED, "four gates; no peephole, projection or layer normalization"
+        adapters.sequence_lstm, _REAL, "four gates; no peephole, projection or layer normalization", has_weights=True
     ),
     "SVDF": Lowering(adapters.svdf, _INT8, "int8 or int16 state"),
     "CALL_ONCE": Lowering(variables.call_once, limits="before any use of a variable"),

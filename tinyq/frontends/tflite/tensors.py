@@ -5,17 +5,17 @@ import math
 import numpy as np
 
 from tinyq.formats.tflite_file import FileTensor
-from tinyq.graph import Array, Quantization, Tensor
+from tinyq.frontends.tflite.constants import constant_values
+from tinyq.graph import Quantization, Tensor
 from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, REPLACE_LAYER, require
 from tinyq.layers.builder import check_shape
 
 _LONGEST_NAME = 1000
 
-# Weights of four bits are unpacked to a byte each, and a bool is 0 or 1.
-DTYPES = {name: np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64", "float32")} | {
-    "int4": np.dtype(np.int8),
-    "bool": np.dtype(np.uint8),
-}
+# Types that only constants have, and what they are widened to.
+PACKED: dict[str, np.dtype] = {"int2": np.dtype(np.int8), "int4": np.dtype(np.int8), "float16": np.dtype(np.float32)}
+DTYPES = {name: np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64", "float32")} | PACKED
+DTYPES["bool"] = np.dtype(np.uint8)
 
 
 def tensor_name(entry: FileTensor, index: int) -> str:
@@ -26,9 +26,8 @@ def tensor_name(entry: FileTensor, index: int) -> str:
 
 def declared_tensor(entry: FileTensor, index: int, in_main_subgraph: bool = True) -> Tensor:
     """A constant, a variable (as state that starts at its zero point) or an activation, as the file declares it."""
-    remedy = QUANTIZE_FULLY if entry.type == "float16" else REPLACE_LAYER
-    require(entry.type in DTYPES, "tensors are integers, bool or float32", entry.type, remedy)
-    require(not entry.is_sparse, "tensors are dense", "a sparse one", "convert without EXPERIMENTAL_SPARSITY")
+    require(entry.type in DTYPES, "tensors are integers, bool or float32", entry.type, REPLACE_LAYER)
+    require(not entry.has_unknown_scales, "scales are for a tensor, a channel or a block", "others", QUANTIZE_FULLY)
     dtype = DTYPES[entry.type]
     is_empty_list = entry.shape == (0,)  # of axes, or the shape of a scalar
     if not is_empty_list:
@@ -37,25 +36,14 @@ def declared_tensor(entry: FileTensor, index: int, in_main_subgraph: bool = True
     data = initial = None
     if entry.is_variable:
         initial = np.broadcast_to(dtype.type(quantization.zero_point if quantization else 0), entry.shape)
-    elif len(entry.data) or is_empty_list:
-        data = _data(entry, dtype)
-    require(entry.type != "int4" or data is not None, "only constants are int4", "an int4 activation", REPLACE_LAYER)
-    file_index = index if in_main_subgraph and entry.type != "int4" else None
+    elif len(entry.data) or is_empty_list or entry.sparsity:
+        data = constant_values(entry, dtype, quantization.axis if quantization else 0)
+    file_index = index if in_main_subgraph and entry.type not in PACKED else None
     return Tensor(tensor_name(entry, index), entry.shape, dtype, quantization, data, initial, file_index)
 
 
-def _data(entry: FileTensor, dtype: np.dtype) -> Array:
-    count = math.prod(entry.shape)
-    size = (count + 1) // 2 if entry.type == "int4" else count * dtype.itemsize
-    require(len(entry.data) >= size, f"a constant {entry.type}{list(entry.shape)} has {size} bytes", len(entry.data))
-    values = np.frombuffer(entry.data[:size], dtype)
-    if entry.type == "int4":
-        values = np.stack([values << 4 >> 4, values >> 4], axis=1).ravel()[:count]
-    return values.reshape(entry.shape)
-
-
 def _quantization(entry: FileTensor, dtype: np.dtype) -> Quantization | None:
-    if not entry.scales or dtype.kind == "f":
+    if not entry.scales or entry.blocks or dtype.kind == "f":
         return None
     zero_point, *others = dict.fromkeys(entry.zero_points or (0,))
     require(not others, "all channels have one zero point", [zero_point, *others[:3]], QUANTIZE_FULLY)

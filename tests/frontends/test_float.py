@@ -1,0 +1,173 @@
+"""Float32 networks, and weights that are stored packed, sparse or compressed."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import tinyq
+from tests.support.builder import Case, ModelBuilder, random_values
+from tests.support.case_runner import TWO_BUILDS, assert_c_is_exact
+from tests.support.composite_cases import batch_matmul, lstm, transpose_convolution
+from tests.support.interpreters import INTERPRETERS, assert_matches_interpreter
+from tests.support.layers import case, convolution, dense, depthwise, source
+from tinyq.cli.main import dispatch
+from tinyq.errors import ModelWarning
+from tinyq.model import model_from_bytes
+
+floating = partial(case, input_type="float32")
+
+
+def composite(name, build, **options):
+    return Case(name, partial(build, type="float32", **options))
+
+
+def weights_at_run_time(m, rng):
+    x, weights = m.input((1, 4, 3, 2), "float32"), m.input((4, 3, 2, 2), "float32")
+    options = {"stride_h": 1, "stride_w": 1, "padding": "SAME"}
+    return m.op("CONV_2D", [x, weights, m.input((4,), "float32")], m.like(x, (1, 4, 3, 4)), **options)
+
+
+CASES = [
+    floating("convolution", convolution, (2, 6, 5, 3), 8, 3, 2, activation="RELU6"),
+    floating("convolution_dilated", convolution, (1, 7, 8, 5), 3, (2, 3), 1, 2, "VALID", bias_type=None),
+    floating("convolution_grouped", convolution, (1, 1, 9, 6), 4, (1, 4), groups=2),
+    floating("depthwise", depthwise, (1, 6, 7, 8), 3, (2, 1), activation="RELU"),
+    floating("depthwise_multiplier", depthwise, (1, 5, 4, 3), (2, 3), dilation=2, multiplier=2),
+    floating("dense", dense, (1, 3, 37), 7, "RELU_N1_TO_1", keep_num_dims=True),
+    Case("weights_at_run_time", weights_at_run_time),
+    composite("transposed", transpose_convolution, kernel=(3, 5), stride=(2, 3), padding="SAME", size=(7, 8)),
+    composite("matmul", batch_matmul, left=(2, 1, 3, 5), right=(3, 5, 2), adj_x=True),
+    composite("matmul_constant", batch_matmul, left=(2, 3, 5), right=(5, 4), constant=True),
+    composite("lstm", lstm, batch=2, cell_clip=0.7),
+    composite("lstm_time_major", lstm, steps=2, time_major=True, cell_clip=0.0),
+]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_float_layers_have_the_bits_of_tflite_micro(case):
+    assert_matches_interpreter(case.model(), case.inputs())
+
+
+@pytest.mark.parametrize(("target", "cflags"), TWO_BUILDS)
+def test_the_c_has_them_too(target, cflags):
+    assert_c_is_exact(CASES, target, cflags)
+
+
+def with_weights(rng, type, change, shape=(6, 8)):
+    """A dense layer whose weights are what `change` makes of them, and the same layer with the values it returns."""
+    m, other = ModelBuilder(), ModelBuilder()
+    y, z = (
+        dense(own, seed, source(own, seed, (2, shape[1]), type), shape[0])
+        for own, seed in ((m, np.random.default_rng(1)), (other, np.random.default_rng(1)))
+    )
+    layer = m.operators.pop()
+    layer[1][1], other.operators[0][1][1].data = change(m, layer[1][1])
+    m.operators.append(layer)
+    files = m.finish(y), other.finish(z)
+    samples = [random_values(rng, (5, 2, shape[1]), type)]
+    packed, plain = (model_from_bytes("m", data) for data in files)
+    np.testing.assert_array_equal(packed.run(samples), plain.run(samples))
+    return packed, samples
+
+
+def test_float16_weights_of_any_size(rng):
+    def halve(m, weights):
+        half = m.constant(weights.data.astype(np.float16))
+        weights.data = None
+        return m.op("DEQUANTIZE", [half], weights), half.data.astype(np.float32)
+
+    model, samples = with_weights(rng, "float32", halve, (50, 100))
+    assert len(model.graph.nodes) == 1 and not model.warnings
+    assert_matches_interpreter(model.data, samples, "litert")
+
+
+@pytest.mark.parametrize("scales", [0.02, np.linspace(0.01, 0.03, 6)])
+@pytest.mark.parametrize("type", ["int8", "uint8"])
+def test_hybrid_weights_run_in_float_near_litert(rng, scales, type):
+    def quantize(m, weights):
+        weights.data, weights.type, weights.scale = random_values(rng, weights.shape, "int8"), type, scales
+        return weights, weights.data * np.float32(scales).reshape(-1, 1)
+
+    model, samples = with_weights(rng, "float32", quantize)
+    assert "layer 0: " in model.warnings[0] and "LiteRT" in model.warnings[0]
+    if type == "int8" or np.size(scales) == 1:
+        litert, (ours,) = INTERPRETERS["litert"](model.data), model.run(samples)
+        litert.invoke([samples[0][0]])
+        assert np.abs(litert.tensor(model.graph.outputs[0].file_index) - ours[0]).max() < 0.02 * np.abs(ours[0]).max()
+
+
+def in_blocks(m, weights, rng):
+    values, scales = rng.integers(-8, 8, (12, 4), np.int8), rng.uniform(0.1, 1, (6, 2)).astype(np.float16)
+    nibbles = values.ravel().view(np.uint8) & 15
+    weights.data, weights.type, weights.scale = nibbles[::2] | nibbles[1::2] << 4, "int4", None
+    weights.blocks = m.constant(scales), -1, 4
+    return weights, (values * scales.astype(np.float32).reshape(-1, 1)).reshape(6, 8)
+
+
+def test_blockwise_weights_are_expanded_for_float_and_named_otherwise(rng):
+    assert with_weights(rng, "float32", partial(in_blocks, rng=rng))[0].warnings
+    with pytest.raises(tinyq.Error, match="each block of 4 weights"):
+        with_weights(rng, "int8", partial(in_blocks, rng=rng))
+
+
+def sparse(m, weights, block=(1, 1), damage=0):
+    """Keeps about half of the blocks, as compressed rows."""
+    (rows, columns), dense = weights.shape, weights.data
+    blocks = dense.reshape(rows // block[0], block[0], columns // block[1], block[1]).swapaxes(1, 2)
+    kept = np.random.default_rng(2).random(blocks.shape[:2]) < 0.5
+    blocks[~kept] = 0
+    blocked = [axis for axis in (0, 1) if block[axis] > 1]
+    levels = [len(kept), ([0, *kept.sum(axis=1).cumsum()], kept.nonzero()[1] + damage), *(block[a] for a in blocked)]
+    stored = m.tensor(weights.shape, weights.type, weights.scale, data=blocks[kept])
+    stored.sparsity, weights.data = (range(len(levels)), blocked, levels), None
+    return m.op("DENSIFY", [stored], weights), dense
+
+
+@pytest.mark.parametrize("block", [(1, 1), (1, 4), (2, 2), (3, 1)])
+@pytest.mark.parametrize("type", ["int8", "float32"])
+def test_sparse_weights(rng, type, block):
+    model, samples = with_weights(rng, type, partial(sparse, block=block))
+    assert_matches_interpreter(model.data, samples, "litert")
+    with pytest.raises(tinyq.Error, match="sparse constant's indices"):
+        with_weights(rng, type, partial(sparse, block=block, damage=7))
+
+
+@pytest.mark.parametrize(("type", "bits"), [("int8", 1), ("int8", 3), ("int8", 7), ("float32", 4)])
+def test_weights_that_tflite_micro_compressed(rng, type, bits):
+    def compress(m, weights):
+        tables = random_values(rng, (np.size(weights.scale), 2**bits - (bits > 1)), type)
+        indices = rng.integers(0, tables.shape[1], weights.shape)
+        text = "".join(f"{index:0{bits}b}" for index in indices.flat)
+        weights.data, weights.palette = np.packbits([int(digit) for digit in text]), (bits, tables)
+        return weights, np.take_along_axis(np.broadcast_to(tables, (6, tables.shape[1])), indices, axis=1)
+
+    with_weights(rng, type, compress)
+
+
+def test_a_newer_operator_version_is_taken_with_a_warning(tmp_path, capsys):
+    m, path = ModelBuilder(), tmp_path / "new.tflite"
+    x = m.input((3,), "float32")
+    path.write_bytes(m.finish(m.op("TANH", [m.op("RELU", [x], m.like(x), version=3)], m.like(x), version=40)))
+    with pytest.warns(ModelWarning, match="layer 1: TANH has version 40") as caught:
+        tinyq.load(path)
+    assert len(caught) == 1
+    assert dispatch(["convert", str(path), "-o", str(tmp_path / "c")]) == 0
+    assert capsys.readouterr().err.count("Warning: layer 1: TANH has version 40") == 1
+
+
+def test_inspect_says_about_what_quantizing_saves():
+    def network(type):
+        m, rng = ModelBuilder(), np.random.default_rng(0)
+        y = convolution(m, rng, convolution(m, rng, source(m, rng, (1, 12, 12, 32), type), 64, 3, 2), 64)
+        return tinyq.inspect(model_from_bytes("m", m.finish(y)), target="portable")
+
+    wide, narrow = network("float32"), network("int8")
+    assert narrow.quantizing_saves is None
+    assert wide.quantizing_saves.flash_bytes == pytest.approx(wide.flash_bytes - narrow.flash_bytes, rel=0.05)
+    assert wide.quantizing_saves.ram_bytes == pytest.approx(wide.ram_bytes - narrow.ram_bytes, rel=0.05)

@@ -1,0 +1,70 @@
+"""Weights that are stored small, but used as float32: those of a hybrid (dynamic-range) model, and sparse ones."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tinyq.frontends.tflite.scope import Operands, Scope
+from tinyq.graph import Array, Tensor, constant
+from tinyq.layers import conversions
+from tinyq.layers.blockers import QUANTIZE_FULLY, Refusal, require
+from tinyq.layers.builder import Builder, known_values, with_value
+
+_WARNING = (
+    "the integer weights of a hybrid (dynamic-range) layer were expanded, and it runs in float32. LiteRT also rounds "
+    "such a layer's input to 8 bits, so its results differ a little. A full-integer model is smaller and faster"
+)
+
+
+def _real_weights(scope: Scope, index: int, is_hybrid: bool) -> Tensor:
+    tensor, blocks = scope.read(index), scope.subgraph.tensors[index].blocks
+    data = np.asarray(tensor.data)
+    if (
+        is_hybrid and tensor.dtype == np.uint8 and tensor.quantization
+    ):  # the first converters stored int8s under that name
+        tensor = constant(tensor.name, data.view(np.int8), replace(tensor.quantization, zero_point=0))
+    if blocks is None:
+        return constant(tensor.name, conversions.real_constant(tensor))
+    count = len(scope.subgraph.tensors)
+    fits = blocks.size > 0 and tensor.size % blocks.size == 0 and 0 <= blocks.scales < count > blocks.zero_points
+    require(fits, "blocks divide the weights, and have a tensor of scales", f"blocks of {blocks.size}")
+
+    def for_each_block(index: int, *types: str) -> Array:
+        own = scope.read(index)
+        require(own.size * blocks.size == tensor.size, "each block has its own scale and zero point", own)
+        return known_values(own, "scales and zero points of blocks", own.shape, *types).reshape(-1, 1)
+
+    values = data.reshape(-1, blocks.size).astype(np.float32)
+    if blocks.zero_points >= 0:
+        values -= for_each_block(blocks.zero_points, "int8", "int32")
+    with np.errstate(all="ignore"):
+        return constant(tensor.name, (values * for_each_block(blocks.scales, "float32")).reshape(tensor.shape))
+
+
+def expand_weights(o: Operands) -> None:
+    """Puts float32 constants in the place of a float layer's quantized ones."""
+    scope, entries = o.scope, o.scope.subgraph.tensors
+    is_float = entries[o.output_index()].type == "float32"
+    for position, index in enumerate(o.operator.inputs):
+        if index < 0 or "float" in entries[index].type:
+            continue
+        if (blocks := entries[index].blocks) and not is_float:
+            found = f"one for each block of {blocks.size} weights"
+            raise Refusal("an integer layer has one scale for each channel at most", found, QUANTIZE_FULLY)
+        if is_float and (entries[index].scales or blocks) and scope.read(index).is_constant:
+            if index not in scope.expanded:
+                scope.expanded[index] = _real_weights(scope, index, is_hybrid=True)
+            o.stand_ins[position] = scope.expanded[index]
+            scope.builder.warn(_WARNING)
+
+
+def dequantize(b: Builder, o: Operands) -> Tensor:
+    source = _real_weights(o.scope, o.operator.inputs[0], is_hybrid=False) if o.input(0).is_constant else o.input(0)
+    return conversions.dequantize(b, source, o.wanted())
+
+
+def densify(b: Builder, o: Operands) -> Tensor:
+    """A sparse constant is already dense when it is read."""
+    source = o.input(0)
+    values = known_values(source, "sparse weights", source.shape, source.dtype.name)
+    return with_value(b.output(o.wanted(), source.shape, source), values)
