@@ -36,7 +36,7 @@ def test_an_stm32_is_erased_programmed_and_then_verifies(tmp_path):
         verify_on_bench(folder, bench)
 
 
-def test_an_hpm6750_is_loaded_and_then_verifies(tmp_path):
+def test_an_hpm6750_is_reset_and_loaded_and_then_verifies(tmp_path):
     need_tool("openocd")
     folder = copy_board("hpm6750evkmini", tmp_path)
     axi_sram = 0x01080000
@@ -45,6 +45,18 @@ def test_an_hpm6750_is_loaded_and_then_verifies(tmp_path):
         with bitbang_probe([chip]) as probe:
             replace_probe(folder, "hpmicro-ft2232.cfg", probe)
             verify_on_bench(folder, bench)
+
+
+def test_another_board_that_loads_ram_is_only_halted(tmp_path):
+    """Its RAM may need what a boot loader has set up."""
+    need_tool("openocd")
+    folder, started = copy_board("hpm6750evkmini", tmp_path, ('usb_ids = ["0403:6010"]', "")), []
+    chip = Hpm6750(0x01080000, 768 << 10, lambda memory, pc: started.append(pc))
+    with bitbang_probe([chip]) as probe:
+        replace_probe(folder, "hpmicro-ft2232.cfg", probe)
+        replace_probe(folder, "hpmicro.cfg", "jtag newtap x cpu -irlen 5\ntarget create x riscv -chain-position x.cpu")
+        tinyq.flash(example_program("d45"), folder)
+    assert (started[-1], chip.dma_runs) == (0x01080000, True)
 
 
 def test_a_failed_load_is_reported_in_openocds_words(tmp_path):

@@ -7,11 +7,15 @@ _DATA0, _DMCONTROL, _DMSTATUS, _ABSTRACTCS, _COMMAND = 0x04, 0x10, 0x11, 0x16, 0
 _SBCS, _SBADDRESS, _SBDATA = 0x38, 0x39, 0x3C
 _MISA, _DCSR, _DPC = 0x301, 0x7B0, 0x7B1
 _READ_ON_ADDRESS, _INCREMENT, _READ_ON_DATA = 1 << 20, 1 << 16, 1 << 15
+_CLOCK_GROUPS, _MEMORY_CLOCK = range(0xF4000800, 0xF4000840), 1 << 10
 _NOT_SUPPORTED, _BAD_ADDRESS = 2, 2
 
 
 class Hpm6750(Tap):
-    """Only `memory`, at `address`, is on the bus. Resuming hands it to `boot`, with the program counter."""
+    """Only `memory`, at `address`, is on the bus. Resuming hands it to `boot`, with the program counter.
+
+    Until a reset, older firmware's DMA keeps writing to the memory. After one, the memory lacks its clock.
+    """
 
     idcode = 0x1000563D
 
@@ -19,6 +23,7 @@ class Hpm6750(Tap):
         self.address, self.memory, self.boot = address, bytearray(size), boot
         self.registers = {_MISA: 0x4000912D, _DCSR: 0x400000C3}
         self.halted = self.resumed = False
+        self.dma_runs = self.memory_has_clock = True
         self.result = self.data = self.command_error = 0
         self.bus_control = self.bus_error = self.bus_address = self.bus_data = 0
 
@@ -50,10 +55,15 @@ class Hpm6750(Tap):
     def _write(self, register, data):
         if register == _DATA0:
             self.data = data
+        elif register == _DMCONTROL and data & 2:  # ndmreset
+            self.dma_runs = self.memory_has_clock = False
+            self.halted = bool(data >> 31)
         elif register == _DMCONTROL and data >> 31:
             self.halted = True
         elif register == _DMCONTROL and data >> 30 and self.halted:
             self.halted, self.resumed = False, True
+            if self.dma_runs:
+                self.memory[64:128] = bytes(64)
             self.boot(bytes(self.memory), self.registers.get(_DPC))
         elif register == _ABSTRACTCS:
             self.command_error = 0
@@ -78,7 +88,9 @@ class Hpm6750(Tap):
 
     def _use_bus(self, data):
         size, offset = 1 << (self.bus_control >> 17 & 7), self.bus_address - self.address
-        if not 0 <= offset <= len(self.memory) - size:
+        if self.bus_address in _CLOCK_GROUPS and data is not None:
+            self.memory_has_clock |= self.bus_address == _CLOCK_GROUPS.start and bool(data & _MEMORY_CLOCK)
+        elif not (self.memory_has_clock and 0 <= offset <= len(self.memory) - size):
             self.bus_error = _BAD_ADDRESS
         elif data is None:
             self.bus_data = int.from_bytes(self.memory[offset : offset + size], "little")

@@ -17,9 +17,11 @@ REMEDIES = {
     "pyocd": "install pyOCD (`pip install pyocd`)",
 }
 TIMEOUT_S = 300
+_SEGGER_USB_VENDOR = "1366:"
 
 # The programmer runs in a folder of its own with these, so that no path needs quoting for Tcl.
 _ELF, _BINARY = "firmware.elf", "firmware.bin"
+_HALT_BEFORE_RAM_LOAD = ("-c", "proc before_ram_load {} { halt }")  # a board's scripts may define it anew
 _NO_NETWORK_PORTS = ("-c", "gdb_port disabled", "-c", "telnet_port disabled", "-c", "tcl_port disabled")
 
 
@@ -46,7 +48,8 @@ def program_board(firmware: Firmware, board: Board, port: str | None) -> str:
             except subprocess.TimeoutExpired:
                 raise ToolError(f"{programmer} did not finish in {TIMEOUT_S} s:{child.last_words()}") from None
             if status:
-                raise ToolError(f"{programmer} could not program {board.name}:{child.last_words()}\n{_advice(board)}")
+                advice = _advice(board, Path(programmer).stem)
+                raise ToolError(f"{programmer} could not program {board.name}:{child.last_words()}\n{advice}")
     return programmer
 
 
@@ -66,9 +69,12 @@ def _command(firmware: Firmware, board: Board, port: str | None, folder: Path) -
     if programmer.openocd and (path := _which("openocd")):
         scripts = ["-s", str(board.folder), "-s", str(FIRMWARE / "openocd")]
         choice = ["-c", f"adapter serial {probe}"] if probe and probe.isalnum() else []
-        return [path, *scripts, *_NO_NETWORK_PORTS, *choice, *programmer.openocd, *_openocd_actions(firmware, board)]
+        defaults = [*_NO_NETWORK_PORTS, *_HALT_BEFORE_RAM_LOAD]
+        return [path, *scripts, *defaults, *choice, *programmer.openocd, *_openocd_actions(firmware, board)]
     if programmer.pyocd and (path := _which("pyocd")):
-        return [path, "load", "--no-wait", "--target", programmer.pyocd, *(["--uid", probe] if probe else []), _ELF]
+        # USB pads a J-Link's serial number with zeros, and pyOCD knows it without them.
+        choice = ["--uid", probe.lstrip("0") if _has_jlink(board) else probe] if probe else []
+        return [path, "load", "--no-wait", "--target", programmer.pyocd, *choice, _ELF]
     raise ToolError(f"found no programmer for {board.name}; {' or '.join(REMEDIES[name] for name in usable)}")
 
 
@@ -78,13 +84,22 @@ def _openocd_actions(firmware: Firmware, board: Board) -> list[str]:
         return [*boot.openocd, "-c", f"program {_BINARY} {boot.address:#x} verify reset exit"]
     if board.file.programmer.loads_ram:
         steps = f"load_image {_ELF}; verify_image {_ELF}; resume {firmware.entry & ~1:#x}; shutdown"
-        return ["-c", f"init; halt; {steps}"]
+        return ["-c", f"init; before_ram_load; {steps}"]
     return ["-c", f"program {_ELF} verify reset exit"]
 
 
-def _advice(board: Board) -> str:
+def _has_jlink(board: Board) -> bool:
+    return any(usb_id.startswith(_SEGGER_USB_VENDOR) for usb_id in board.file.serial.usb_ids)
+
+
+def _advice(board: Board, programmer: str) -> str:
     if board.boots_from_flash:
-        return "Writing this flash needs HPMicro's OpenOCD first on the PATH: stock OpenOCD has no hpm_xpi driver"
+        return (
+            "Writing this flash needs the hpm_xpi driver, which OpenOCD 0.12 lacks. "
+            "Put HPMicro's OpenOCD, or one built from OpenOCD's master branch, first on the PATH"
+        )
+    if programmer == "pyocd" and _has_jlink(board):
+        return "pyOCD finds a J-Link only through SEGGER's library: install the J-Link software, or OpenOCD instead"
     return "Check the cable, that no debugger holds the probe, and on Linux that the probe's udev rules are installed"
 
 
