@@ -1,4 +1,4 @@
-/* The four functions that a board supplies. docs/boards.md shows how to add one. */
+/* The functions that a board supplies. docs/boards.md shows how to add one. */
 #ifndef TINYQ_BOARD_H
 #define TINYQ_BOARD_H
 
@@ -21,5 +21,8 @@ void board_write(uint8_t byte);
 
 /* Core cycles modulo 2^32, usually arch_cycles(); always 0 where the board cannot count them. */
 uint32_t board_ticks(void);
+
+/* Optional: the clock that board_init reached, where that need not be BOARD_CLOCK_HZ. */
+uint32_t board_core_hz(void);
 
 #endif

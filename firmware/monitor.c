@@ -10,7 +10,7 @@
 #define HEADER_BYTES 5 /* a command or a status, then the sequence number */
 #define NO_STEP UINT32_MAX
 
-enum command { OPEN = 1, CHECK, RESET, RUN, STEP, WRITE, READ, CHECKSUM };
+enum command { OPEN = 1, CHECK, RESET, RUN, STEP, WRITE, READ, CHECKSUM, CLOCK };
 enum status { OK = 0x80, NO_SESSION, BAD_REQUEST, FAULT, GUARD_BROKEN, STACK_OVERFLOW };
 
 /* Guards stand before, between and after the two regions. */
@@ -39,6 +39,8 @@ static _Alignas(16) uint8_t memory[MEMORY_BYTES];
 static struct {
     uint32_t bytes, crc;
 } build;
+
+static uint32_t clock_hz;
 
 static struct {
     bool open;
@@ -101,6 +103,12 @@ static enum status check_guards(void) {
     return OK;
 }
 
+static uint64_t unwrap(uint32_t ticks, uint32_t laps) {
+    const uint32_t laps_per_wrap = 1u << (32 - LAP_BITS), laps_in_ticks = ticks >> LAP_BITS;
+    uint32_t wraps = laps > laps_in_ticks ? (laps - laps_in_ticks + laps_per_wrap / 2) / laps_per_wrap : 0;
+    return (uint64_t)wraps << 32 | ticks;
+}
+
 static enum status call_payload(enum command command, uint32_t first, uint32_t count) {
     uint8_t *arena = memory + ARENA_START, *state = memory + STATE_START;
     uint64_t cycles = 0;
@@ -108,6 +116,7 @@ static enum status call_payload(enum command command, uint32_t first, uint32_t c
     for (uint32_t index = first; index < first + count; index++) {
         session.step = command == STEP ? index : NO_STEP;
         stack_paint();
+        arch_start_laps();
         uint32_t before = board_ticks();
         if (command == STEP) {
             tinyq_step(index, arena, state);
@@ -116,7 +125,8 @@ static enum status call_payload(enum command command, uint32_t first, uint32_t c
         } else {
             tinyq_reset(state);
         }
-        cycles += board_ticks() - before;
+        uint32_t ticks = board_ticks() - before;
+        cycles += unwrap(ticks, arch_stop_laps());
         arch_drain_stores();
         uint32_t used = stack_used();
         if (used == STACK_OVERFLOWED) {
@@ -177,6 +187,9 @@ static enum status execute(enum command command, const uint8_t *arguments, size_
     case READ:
     case CHECKSUM:
         return access_memory(command, arguments, size);
+    case CLOCK:
+        reply_word(clock_hz);
+        return OK;
     }
     return BAD_REQUEST;
 }
@@ -213,6 +226,7 @@ void monitor_receive(uint8_t byte) {
 }
 
 void monitor_report_fault(uint32_t cause, uint32_t pc, uint32_t address) {
+    arch_stop_laps();
     reply.size = HEADER_BYTES;
     reply_word(session.step);
     if (stack_used() == STACK_OVERFLOWED) { /* the fault is only a symptom */
@@ -225,7 +239,8 @@ void monitor_report_fault(uint32_t cause, uint32_t pc, uint32_t address) {
     send_reply(FAULT);
 }
 
-void monitor_start(const uint8_t *image, size_t image_bytes) {
+void monitor_start(const uint8_t *image, size_t image_bytes, uint32_t core_hz) {
+    clock_hz = core_hz;
     session.open = false;
     build.bytes = (uint32_t)image_bytes;
     build.crc = frame_crc32(image, image_bytes);

@@ -11,7 +11,7 @@ void tinyq_run(void *arena, void *state);
 void tinyq_step(uint32_t index, void *arena, void *state);
 
 /* Forgets any session. The image is hashed, so that the host can tell what is really in memory. */
-void monitor_start(const uint8_t *image, size_t image_bytes);
+void monitor_start(const uint8_t *image, size_t image_bytes, uint32_t core_hz);
 
 /* Takes a byte from the serial port, and answers if it ends a request. */
 void monitor_receive(uint8_t byte);

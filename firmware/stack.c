@@ -7,11 +7,13 @@
 
 extern uint32_t stack_bottom[]; /* from link.ld */
 
-static uint32_t *stack_painted_below;
+static volatile uint32_t *stack_painted_below;
 
+/* Reads the stack pointer anew for each word, since a compiler may save registers on the stack after a first reading. */
 void stack_paint(void) {
-    stack_painted_below = arch_stack_pointer();
-    for (volatile uint32_t *word = stack_bottom; word < stack_painted_below; word++) *word = STACK_PAINT;
+    volatile uint32_t *word = stack_bottom;
+    while (word < arch_stack_pointer()) *word++ = STACK_PAINT;
+    stack_painted_below = word;
 }
 
 uint32_t stack_used(void) {

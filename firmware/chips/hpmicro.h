@@ -1,6 +1,6 @@
 /* An HPMicro D45 with its console on UART0, pins PY06 and PY07.
  * Addresses and bits, the same for HPM6750 and HPM6360: hpm_sdk, hpm_{csr,ioc,sysctl,uart}_regs.h and hpm_soc_ip.h. */
-#include "board.h"
+#include "bounded_wait.h"
 
 #define CRYSTAL_HZ 24000000u
 
@@ -14,7 +14,7 @@
 #define SYSCTL_GROUP0_SET(word) REGISTER(SYSCTL + 0x804 + 16 * (word))
 #define SYSCTL_CPU0_GROUPS_SET REGISTER(SYSCTL + 0x904)
 #define FIRST_GROUPED_RESOURCE 256
-#define CLOCK_BUSY (1u << 30)
+#define CLOCK_BUSY (3u << 30)
 
 #define IOC_FUNC_CTL(pad) REGISTER(0xF4040000 + 8 * (pad))
 #define PIOC_FUNC_CTL(pad) REGISTER(0xF40D8000 + 8 * (pad))
@@ -44,17 +44,17 @@ static inline void hpmicro_start_core(void) {
     arch_enable_cycles();
 }
 
-static inline void hpmicro_enable(uint32_t resource) {
+static inline bool hpmicro_enable(uint32_t resource) {
     uint32_t bit = resource - FIRST_GROUPED_RESOURCE;
     SYSCTL_GROUP0_SET(bit / 32) = 1u << bit % 32;
     SYSCTL_CPU0_GROUPS_SET = 1;
-    while (REGISTER(SYSCTL + 4 * resource) & CLOCK_BUSY) {}
+    return bounded_wait(SYSCTL + 4 * resource, CLOCK_BUSY, 0);
 }
 
 /* `setting` is the source << 8, and the divisor less one. Source 0 is the crystal. */
-static inline void hpmicro_set_clock(uint32_t clock_register, uint32_t setting) {
+static inline bool hpmicro_set_clock(uint32_t clock_register, uint32_t setting) {
     REGISTER(clock_register) = setting;
-    while (REGISTER(clock_register) & CLOCK_BUSY) {}
+    return bounded_wait(clock_register, CLOCK_BUSY, 0);
 }
 
 static inline void hpmicro_start_uart(uint32_t resource, uint32_t clock_register) {

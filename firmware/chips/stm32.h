@@ -1,5 +1,6 @@
 /* Pins and the serial port of an STM32. Offsets and bits: GPIO_TypeDef and USART_TypeDef in ST's device headers.
- * Define USART as the port's address first, and USART_HAS_SR for the older kind of port that an F4 has. */
+ * Define USART as the port's address first, and USART_HAS_SR for the older kind of port that an F4 has, or
+ * USART_IS_LOW_POWER for an LPUART. */
 #include "board.h"
 
 #define USART_RECEIVED (1u << 5) /* RXNE */
@@ -45,7 +46,11 @@ static inline void stm32_start_usart(uint32_t bus_hz) {
 #ifndef USART_HAS_SR
     USART_CR3 = USART_OVRDIS; /* or an overrun would stop the receiver */
 #endif
+#ifdef USART_IS_LOW_POWER
+    USART_BRR = bus_hz / BOARD_BAUD * 256 + bus_hz % BOARD_BAUD * 256 / BOARD_BAUD;
+#else
     USART_BRR = (bus_hz + BOARD_BAUD / 2) / BOARD_BAUD;
+#endif
     USART_CR1 = USART_UE | USART_RE_TE;
 }
 

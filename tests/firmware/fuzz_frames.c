@@ -86,7 +86,7 @@ static void fuzz_monitor(void) {
     hosted_reset();
     for (int round = 0; round < 10 * ROUNDS; round++) {
         size_t size = fill(message);
-        message[0] = round ? (uint8_t)below(CHECKSUM + 2) : OPEN;
+        message[0] = round ? (uint8_t)below(CLOCK + 2) : OPEN;
         frame_put_word(message + 1, session.latest + 1);
         if (round == 0 || below(4)) {
             bool is_step = message[0] == STEP;

@@ -1,6 +1,7 @@
 """The firmware's framing and monitor, compiled for this computer."""
 
 import random
+import struct
 import subprocess
 import zlib
 from pathlib import Path
@@ -8,11 +9,13 @@ from pathlib import Path
 import pytest
 
 from tests.support.boards.hosted import HostedLink, HostedMonitor, hosted_sources
-from tests.support.boards.payloads import ARENA, COUNTER, WARNINGS, Step, only, trial_payload
+from tests.support.boards.payloads import ARENA, COUNTER, WARNINGS, Step, check_basics, only, trial_payload
 from tests.support.needs import need_tool
 from tinyq.build.toolchain import find_toolchain
 from tinyq.devices.board import protocol
+from tinyq.devices.board.catalog import find_board
 from tinyq.devices.board.protocol import Command, Decoder, Message, Status, encode
+from tinyq.devices.device import DeviceFault
 from tinyq.errors import ToolError
 from tinyq.payload import Place, Region
 
@@ -90,3 +93,37 @@ def test_requests_outside_the_payload_are_refused(monitor):
     for request in (lambda: device.step(only(len(Step))), lambda: device.checksum(Place(Region.STATE, 1, 4))):
         with pytest.raises(ToolError, match="outside the payload"):
             request()
+
+
+@pytest.mark.parametrize("lap_error", [-1, 0, 1])
+@pytest.mark.parametrize("cycles", [1 << 24, 2**31 + 5, 2**32 - 1, 2**32 + 1, 2**32 + 2**31, 7 * 2**32 - 3, 2**40 + 9])
+def test_a_count_of_cycles_survives_the_counters_wrapping(monitor, cycles, lap_error):
+    monitor.ticks.value, monitor.laps.value = cycles % 2**32, (cycles >> 24) + lap_error
+    device = HostedLink(monitor).connect()
+    assert (device.run().cycles, device.step(range(2)).cycles) == (cycles, 2 * cycles)
+
+
+def test_a_board_without_laps_keeps_all_32_bits_of_its_counter(monitor):
+    monitor.ticks.value = 2**32 - 1
+    assert HostedLink(monitor).connect().run().cycles == 2**32 - 1
+
+
+def test_no_frame_is_longer_than_the_nrf52840_dks_adapter_carries(monitor):
+    link, sizes = HostedLink(monitor), []
+    link.carry = lambda data, to_board: sizes.append(len(data)) or data
+    check_basics(link.connect(find_board("nrf52840-dk")))
+    assert 60 < max(sizes) <= 64
+
+
+def test_a_fault_on_an_arm_board_is_not_blamed_on_packed_simd(monitor):
+    link = HostedLink(monitor)
+    device = link.connect()
+
+    def as_fault(data, to_board):
+        (message,) = Decoder().feed(data)
+        body = struct.pack("<4I", protocol.NO_STEP, 1 << 19, 0x0800_0100, 0)
+        return data if to_board else encode(Message(Status.FAULT, message.sequence, body))
+
+    link.carry = as_fault
+    with pytest.raises(DeviceFault, match=r"^hard fault at 0x08000100 on nucleo-f446re: no floating-point unit$"):
+        device.check_core()

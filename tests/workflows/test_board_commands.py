@@ -46,7 +46,8 @@ def test_boards_matches_ports_and_says_what_can_be_emulated(monkeypatch):
         "/nowhere/jlink": ("nrf52840-dk",),
         "/nowhere/modem": (),
     }
-    assert {board.name for board in found.boards if not board.emulator} == {"mps2-an386", "mps2-an500", "qemu-riscv32"}
+    only_on_qemu = {"mps2-an386", "mps2-an500", "mps2-an505", "mps3-an547", "qemu-riscv32"}
+    assert {board.name for board in found.boards if not board.emulator} == only_on_qemu
 
 
 def test_doctor_gives_a_remedy_for_all_that_is_missing(monkeypatch):

@@ -27,8 +27,10 @@
 #define CSR_MCAUSE 0x342
 #define CSR_MTVAL 0x343
 #define CSR_MCYCLE 0xB00
+#define CSR_MCYCLEH 0xB80
 
-static inline void arch_enable_cycles(void) { CSR_CLEAR(CSR_MCOUNTINHIBIT, 1); }
+/* Call once before arch_cycles. */
+void arch_enable_cycles(void);
 
 static inline uint32_t arch_cycles(void) { return CSR_READ(CSR_MCYCLE); }
 

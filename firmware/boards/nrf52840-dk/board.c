@@ -1,10 +1,11 @@
 /* Addresses and values: nrf52840.h and nrf52840_bitfields.h (nrfx). Pins: Zephyr's boards/nordic/nrf52840dk. */
-#include "board.h"
+#include "bounded_wait.h"
 
 #define CLOCK_HFCLKSTART REGISTER(0x40000000)
-#define CLOCK_HFCLKSTARTED REGISTER(0x40000100)
+#define CLOCK_HFCLKSTARTED 0x40000100
 #define NVMC_ICACHECNF REGISTER(0x4001E540)
 #define P0_OUTSET REGISTER(0x50000508)
+#define P0_OUTCLR REGISTER(0x5000050C)
 #define P0_DIRSET REGISTER(0x50000518)
 #define P0_PIN_CNF(pin) REGISTER(0x50000700 + 4 * (pin))
 #define FICR_REVISION REGISTER(0x10000134)
@@ -25,6 +26,7 @@
 #define UARTE_TXD_PTR UARTE(0x544)
 #define UARTE_TXD_MAXCNT UARTE(0x548)
 
+#define RTS_PIN 5
 #define TX_PIN 6
 #define RX_PIN 8
 
@@ -36,12 +38,15 @@ void board_init(void) {
     /* Later revisions shut the debugger out unless the firmware lets it in (system_nrf52_approtect.h). */
     if (FICR_REVISION >= 5) APPROTECT_DISABLE = UICR_APPROTECT;
     CLOCK_HFCLKSTART = 1; /* the internal oscillator is too inexact for a serial port */
-    while (!CLOCK_HFCLKSTARTED) {}
+    bounded_wait_set(CLOCK_HFCLKSTARTED, 1); /* either way the core runs at 64 MHz */
     NVMC_ICACHECNF = 1;
     arch_enable_cycles();
 
+    /* The J-Link decides from RTS at its first byte, perhaps under older firmware, whether to obey that pin. Low means
+     * "ready", so it sends whichever it decided. */
+    P0_OUTCLR = 1u << RTS_PIN;
     P0_OUTSET = 1u << TX_PIN;
-    P0_DIRSET = 1u << TX_PIN;
+    P0_DIRSET = 1u << TX_PIN | 1u << RTS_PIN;
     P0_PIN_CNF(RX_PIN) = 3u << 2; /* an input, pulled up */
     UARTE_PSEL_TXD = TX_PIN;
     UARTE_PSEL_RXD = RX_PIN;

@@ -2,19 +2,18 @@
 #define USART 0x40004400 /* USART2 */
 #define USART_HAS_SR
 #include "stm32.h"
+#include "stm32_overdrive.h"
 
 #define GPIOA 0x40020000
-#define RCC_AHB1ENR 0x40023830
-#define RCC_APB1ENR 0x40023840
-#define FLASH_ACR REGISTER(0x40023C00)
 
-/* The core and its buses stay on the 16 MHz internal oscillator. */
 void board_init(void) {
-    FLASH_ACR |= 7u << 8; /* PRFTEN, ICEN, DCEN */
+    REGISTER(FLASH_ACR) |= 7u << 8; /* PRFTEN, ICEN, DCEN */
+    bool fast = stm32_reach_top_clock();
+    core_hz = fast ? BOARD_CLOCK_HZ : RESET_HZ;
     arch_enable_cycles();
     stm32_enable_clock(RCC_AHB1ENR, 0);  /* GPIOAEN */
     stm32_enable_clock(RCC_APB1ENR, 17); /* USART2EN */
     stm32_route_pin(GPIOA, 2, 7);        /* TX */
     stm32_route_pin(GPIOA, 3, 7);        /* RX */
-    stm32_start_usart(BOARD_CLOCK_HZ);
+    stm32_start_usart(fast ? core_hz / 4 : core_hz);
 }

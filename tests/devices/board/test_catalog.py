@@ -12,6 +12,9 @@ def test_the_known_boards():
         **dict.fromkeys(("nucleo-f446re", "nrf52840-dk", "mps2-an386"), "cortex-m4"),
         **dict.fromkeys(("stm32f746g-disco", "nucleo-h743zi", "mps2-an500"), "cortex-m7"),
         **dict.fromkeys(("hpm6750evkmini", "hpm6750evk2", "hpm6300evk"), "d45"),
+        **dict.fromkeys(("nucleo-l552ze-q", "mps2-an505"), "cortex-m33"),
+        "mps3-an547": "cortex-m55",
+        "nucleo-g071rb": "cortex-m0plus",
         "qemu-riscv32": "rv32imac",
     }
 
@@ -37,7 +40,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("version = 1", "", "it has no version"),
         ("[flash]", "[flash", "line 9"),
         ('"cortex-m4"', '"cortex-m0"', "there is no core 'cortex-m0'"),
-        ("clock_hz = 16_000_000", "", "missing required field `clock_hz`"),
+        ("clock_hz = 180_000_000", "", "missing required field `clock_hz`"),
         ("kib = 128", "kib = 128\nstack = 8", "unknown field `stack` - at `$.ram`"),
         ("kib = 128", 'kib = "128K"', "Expected `int`, got `str` - at `$.ram.kib`"),
         ("kib = 128", "kib = 0", "at `$.ram.kib`"),

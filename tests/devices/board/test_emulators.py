@@ -19,6 +19,17 @@ NAMES = [board.name for board in known_boards()]
 OTHER_EMULATORS = [f"{board.name}:{other}" for board in known_boards() for other in board.file.emulators.names[1:]]
 
 
+MHZ_ON_OTHER_EMULATORS = {  # the top clock where the emulator raises every flag that the firmware waits for
+    "nrf52840-dk:renode": 64,
+    "nucleo-f446re:qemu": 16,
+    "nucleo-f446re:renode": 180,
+    "nucleo-g071rb:renode": 64,
+    "nucleo-h743zi:renode": 64,
+    "nucleo-l552ze-q:renode": 4,
+    "stm32f746g-disco:renode": 216,
+}
+
+
 def emulated(name):
     board = find_board(name)
     emulator = board.file.emulators.names[0]
@@ -50,6 +61,10 @@ def test_the_same_firmware_runs_on_emulators_written_by_others(name):
     with open_trial(name) as device:
         assert name.partition(":")[2] in device.info.description.lower()
         check_basics(device)
+        assert device.read_clock_hz() == MHZ_ON_OTHER_EMULATORS[name] * 10**6
+        if name == "nucleo-h743zi:renode":  # whose MPU works, and which has memory at that address
+            with pytest.raises(DeviceFault, match=r"forbidden access"):
+                device.step(only(Step.READ_WILDLY))
 
 
 @pytest.mark.parametrize("name", ["stm32f746g-disco", "nrf52840-dk", "hpm6750evk2:flash"])
@@ -69,7 +84,7 @@ def test_an_emulators_counter_is_never_passed_on():
         assert (device.run().cycles, device.info.cycles_measured) == (None, False)
 
 
-@pytest.mark.parametrize("name", ["mps2-an386", "qemu-riscv32", "nucleo-h743zi", "hpm6750evkmini"])
+@pytest.mark.parametrize("name", ["mps2-an386", "qemu-riscv32", "mps2-an505", "nucleo-h743zi", "hpm6750evkmini"])
 def test_each_crash_is_reported_with_its_step_and_leaves_the_monitor_working(name):
     board = emulated(name)
     firmware = build_firmware(trial_payload(board.target), board)
@@ -95,6 +110,15 @@ def test_each_crash_is_reported_with_its_step_and_leaves_the_monitor_working(nam
         with pytest.raises(DeviceFault) as caught:
             device.step(range(len(Step)))
         assert caught.value.step == Step.TRAP
+
+
+def test_an_m0plus_reports_where_a_fault_was_though_not_why():
+    with open_trial("nucleo-g071rb") as device:
+        with pytest.raises(DeviceFault, match=r"hard fault at 0x0800.* in step 3: the core records no cause"):
+            device.step(only(Step.READ_WILDLY))
+        with pytest.raises(DeviceFault, match=r"stack of 4 KiB overflowed"):
+            device.step(only(Step.OVERFLOW_STACK))
+        check_basics(device)
 
 
 def test_a_call_that_never_returns_times_out(tmp_path):

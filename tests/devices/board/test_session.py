@@ -89,13 +89,17 @@ def test_a_reset_and_an_unplugged_cable_are_told_apart(bench):
             device.checksum(ARENA)
 
 
-@pytest.mark.parametrize(("bench", "counts"), [("hpm6750evkmini", True), ("nucleo-f446re", False)], indirect=["bench"])
-def test_cycles_are_measured_only_where_the_counter_runs(bench, counts):
-    """The model of a Cortex-M has a counter that stays at zero."""
+@pytest.mark.parametrize(
+    ("bench", "counts", "mhz"),
+    [("hpm6750evkmini", True, 24), ("nucleo-f446re", False, 16), ("nrf52840-dk", False, 64)],
+    indirect=["bench"],
+)
+def test_cycles_are_measured_only_where_the_counter_runs_and_at_the_clock_that_was_reached(bench, counts, mhz):
+    """A simulated Cortex-M has a counter that stays at zero, and no simulated chip has a PLL that locks."""
     found = tinyq.profile(MODEL, board=bench.board.name, port=bench.port, samples=1)
     assert (found.cycles_are == "measured") == counts
     assert any(layer.cycles for layer in found.layers) == counts
-    assert (found.device.clock_hz, found.device.caches) == (bench.board.file.clock_hz, bench.board.file.caches)
+    assert (found.device.clock_hz, found.device.caches) == (mhz * 10**6, bench.board.file.caches)
 
 
 def test_a_model_that_does_not_fit_is_refused_before_programming(bench, tmp_path):
@@ -180,6 +184,17 @@ def test_without_openocd_pyocd_is_used_and_without_either_the_remedy_is_given(be
     log = install_programmer(tmp_path, "pyocd", bench)
     connect(bench, firmware).close()
     assert log.read_text().split() == ["load", "--no-wait", "--target", "stm32f746nghx", "firmware.elf"]
+
+
+@pytest.mark.parametrize("bench", ["nrf52840-dk"], indirect=True)
+def test_pyocd_is_given_a_jlink_as_it_names_one(bench, attach, tmp_path, monkeypatch):
+    firmware = trial_firmware(bench)
+    attach(bench.port, "1366:1015", "000683024400")
+    (tmp_path / "openocd").unlink()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    install_script(tmp_path, "pyocd", 'echo "$@"; exit 1')
+    with pytest.raises(ToolError, match=r"(?s)--uid 683024400 .*SEGGER's library"):
+        connect(bench, firmware)
 
 
 def test_a_boards_own_command_runs_without_a_shell(bench, tmp_path):

@@ -43,6 +43,8 @@ class HostedMonitor:
         self._library = ctypes.CDLL(str(find_toolchain("portable").shared_library(files, "main.c")))
         self._library.hosted_receive.restype = ctypes.c_size_t
         self.steps_run = ctypes.c_uint32.in_dll(self._library, "steps_run")
+        self.ticks, self.laps = (ctypes.c_uint32.in_dll(self._library, f"hosted_{name}") for name in ("ticks", "laps"))
+        self.ticks.value = self.laps.value = 0
         self.reset()
 
     def reset(self):
@@ -78,11 +80,14 @@ class HostedLink:
         self.time_s += len(data) * 10 / self.baud or 0.05
         return data
 
-    def connect(self):
+    def connect(self, board=_BOARD):
         """None if the handshake fails."""
         channel = Channel(self, clock=lambda: self.time_s)
         hello = handshake(channel, timeout_s=10)
-        return hello and BoardDevice(channel, _BOARD, DeviceInfo("hosted monitor", "cc"), lambda: None)
+        if hello is None:
+            return None
+        info = DeviceInfo("hosted monitor", "cc", cycles_measured=hello.counts_cycles)
+        return BoardDevice(channel, board, info, lambda: None)
 
     def _transfer(self, data, to_board):
         data = self.carry(data, to_board)

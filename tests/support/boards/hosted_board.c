@@ -10,7 +10,13 @@ void board_write(uint8_t byte) {
     if (hosted_output_bytes < sizeof hosted_output) hosted_output[hosted_output_bytes++] = byte;
 }
 
-uint32_t board_ticks(void) { return 0; }
+/* What each call of the payload seems to take. */
+uint32_t hosted_ticks, hosted_laps;
+static uint32_t now;
+
+uint32_t board_ticks(void) { return now += hosted_ticks; }
+void arch_start_laps(void) {}
+uint32_t arch_stop_laps(void) { return hosted_laps; }
 void stack_paint(void) {}
 uint32_t stack_used(void) { return 0; }
 uint32_t arch_check(void) { return 0; }
@@ -26,7 +32,7 @@ void hosted_reset(void) {
     clear(&session, sizeof session);
     clear(&reply, sizeof reply);
     clear(&parser, sizeof parser);
-    monitor_start((const uint8_t *)"", 0);
+    monitor_start((const uint8_t *)"", 0, 0);
 }
 
 /* Leaves what the monitor sends meanwhile in hosted_output. */

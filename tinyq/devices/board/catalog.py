@@ -50,6 +50,7 @@ class Serial(_Table, frozen=True):
     baud: Positive = 115200
     usb_ids: tuple[Annotated[str, Meta(pattern="^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$")], ...] = ()
     usb_interface: Word | None = None  # where the adapter has several ports
+    frame_bytes: Annotated[int, Meta(ge=32)] = 1024  # for an adapter that damages longer packets
     call_timeout_s: Annotated[float, Meta(gt=0)] = 120
 
 

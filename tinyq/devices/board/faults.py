@@ -20,6 +20,7 @@ _ARM_CAUSES = {
     24: "misaligned access",
     25: "division by zero",
 }
+_ARM_NO_CAUSE = "the core records no cause, such as a bad address, a misaligned access or an undefined instruction"
 _ARM_ADDRESS_VALID = 1 << 7 | 1 << 15
 _ARM_STACKING_FAILED = 1 << 4 | 1 << 12
 
@@ -58,7 +59,7 @@ def describe_fault(reply: Message, board: Board) -> DeviceFault:
         if cause & _ARM_STACKING_FAILED:
             return DeviceFault(overflow, step=step)
         names = [name for bit, name in _ARM_CAUSES.items() if cause >> bit & 1]
-        kind, reason = "hard fault", ", ".join(names) or f"CFSR {cause:#x}"
+        kind, reason = "hard fault", ", ".join(names) or (f"CFSR {cause:#x}" if cause else _ARM_NO_CAUSE)
         has_address = bool(cause & _ARM_ADDRESS_VALID)
     else:
         kind, reason = "trap", _RISCV_CAUSES.get(cause, f"mcause {cause:#x}")

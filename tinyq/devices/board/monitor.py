@@ -11,7 +11,7 @@ from tinyq.devices.board.protocol import BuildHash, Command, Status
 from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
 from tinyq.errors import ToolError
 from tinyq.payload import Place
-from tinyq.targets import D45, RV32IMAC
+from tinyq.targets import D45, RV32IMAC, Feature
 
 _TRANSFER_TIMEOUT_S = 15
 _CALLS = (Command.RESET, Command.RUN, Command.STEP)
@@ -56,6 +56,8 @@ class BoardDevice(Device):
         try:
             (finding,) = protocol.WORD.unpack(self._request(Command.CHECK))
         except DeviceFault as fault:
+            if not self._board.target.has(Feature.PACKED_SIMD):
+                raise
             problem = f"cannot execute them ({fault})"
         else:
             if not finding:
@@ -66,6 +68,10 @@ class BoardDevice(Device):
             f"{D45} code needs the packed-SIMD instructions of P draft 0.5, and {self._board.name} {problem}. "
             f'Use a copy of the board\'s folder with target = "{RV32IMAC}"'
         )
+
+    def read_clock_hz(self) -> int:
+        """The clock that the board has reached. It is that of its file unless its board.c says otherwise."""
+        return protocol.WORD.unpack(self._request(Command.CLOCK))[0] or self._board.file.clock_hz
 
     def reset(self) -> None:
         self._request(Command.RESET)
@@ -81,18 +87,23 @@ class BoardDevice(Device):
     def write(self, place: Place, data: bytes) -> None:
         if len(data) != place.size:
             raise ValueError(f"{len(data)} bytes for a place of {place.size}")
-        for piece in _pieces(place):
+        for piece in self._pieces(place):
             start = piece.offset - place.offset
             self._request(Command.WRITE, _pack(piece) + data[start : start + piece.size])
 
     def read(self, place: Place) -> bytes:
-        return b"".join(self._request(Command.READ, _pack(piece)) for piece in _pieces(place))
+        return b"".join(self._request(Command.READ, _pack(piece)) for piece in self._pieces(place))
 
     def checksum(self, place: Place) -> int:
         return protocol.WORD.unpack(self._request(Command.CHECKSUM, _pack(place)))[0]
 
     def close(self) -> None:
         self._release()
+
+    def _pieces(self, place: Place) -> list[Place]:
+        most = min(protocol.DATA_BYTES, self._board.file.serial.frame_bytes - protocol.FRAME_OVERHEAD_BYTES)
+        end = place.offset + place.size
+        return [Place(place.region, start, min(most, end - start)) for start in range(place.offset, end, most)]
 
     def _cost(self, replies: list[bytes]) -> Cost:
         costs = [protocol.COST.unpack(reply) for reply in replies]
@@ -127,9 +138,3 @@ class BoardDevice(Device):
 
 def _pack(place: Place) -> bytes:
     return protocol.PLACE.pack(place.region, place.offset, place.size)
-
-
-def _pieces(place: Place) -> list[Place]:
-    end = place.offset + place.size
-    starts = range(place.offset, end, protocol.DATA_BYTES)
-    return [Place(place.region, start, min(protocol.DATA_BYTES, end - start)) for start in starts]

@@ -9,6 +9,7 @@ from cobs import cobs
 
 VERSION = 1
 DATA_BYTES = 512  # the most that one READ or WRITE carries
+FRAME_OVERHEAD_BYTES = 23  # the most that a frame adds to that: header, place, CRC, COBS and two zeros
 NO_STEP = 0xFFFFFFFF
 EXTENSION_ABSENT = 1
 
@@ -31,6 +32,7 @@ class Command(IntEnum):
     WRITE = 6
     READ = 7
     CHECKSUM = 8
+    CLOCK = 9
 
 
 class Status(IntEnum):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from tinyq.devices.board.catalog import Board
 from tinyq.devices.board.channel import Channel
@@ -57,6 +58,8 @@ def open_firmware(firmware: Firmware, board: Board, *, port: str | None, emulate
         resources = ExitStack()
         device = BoardDevice(channel, board, info, resources.close)
         device.check_core()
+        if not emulate:  # an emulator stands for the board at its top clock, whether or not it has a PLL
+            device.info = replace(info, clock_hz=device.read_clock_hz())
         resources.push(stack.pop_all())
         return device
 

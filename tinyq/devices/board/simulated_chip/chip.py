@@ -1,4 +1,4 @@
-"""Memory and peripherals around a core. Every peripheral but the serial port is plain memory."""
+"""Memory and peripherals around a core. Every peripheral but the serial port is plain memory, so no PLL locks."""
 
 import struct
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import unicorn
 
 from tinyq.devices.board.catalog import Board
-from tinyq.devices.board.simulated_chip.cores import CortexM, RiscV
+from tinyq.devices.board.simulated_chip.cores import Core, CortexM, RiscV
 from tinyq.devices.board.simulated_chip.uarts import UARTS, Wire
 from tinyq.devices.emulator.processors import processor_for
 from tinyq.errors import RequestError
@@ -26,20 +26,24 @@ _READY_FLAGS = {"nrf52": {0x4000_0100: 1}}  # the crystal has started
 
 def run_chip(board: Board, contents: Mapping[int, bytes], entry: int, wire: Wire) -> None:
     """Runs what `contents` puts at each address, until the far end of the wire is closed."""
-    processor = processor_for(board.target)
-    engine = unicorn.Uc(processor.architecture, processor.mode)
-    engine.ctl_set_cpu_model(processor.model)
     try:
-        _map_memories(engine, board)
-        _map_peripherals(engine, board, wire)
+        core = core_with_memories(board)
+        _map_peripherals(core.engine, board, wire)
     except unicorn.UcError as error:
         raise RequestError(f"the addresses in the board.toml of {board.name} do not suit its Unicorn model") from error
     for address, data in contents.items():
-        engine.mem_write(address, data)
-    core = CortexM(engine, board) if board.target.architecture is ARM else RiscV(engine)
+        core.engine.mem_write(address, data)
     pc = entry
     while wire.connected:
         pc = core.run_until_stopped(pc)
+
+
+def core_with_memories(board: Board) -> Core:
+    processor = processor_for(board.target)
+    engine = unicorn.Uc(processor.architecture, processor.mode)
+    engine.ctl_set_cpu_model(processor.model)
+    _map_memories(engine, board)
+    return CortexM(engine, board) if board.target.architecture is ARM else RiscV(engine)
 
 
 def _map_memories(engine: unicorn.Uc, board: Board) -> None:
