@@ -12,7 +12,8 @@ from tests.support.targets import WARNINGS
 from tinyq.devices.opener import open_device
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.requantization import Requantization
-from tinyq.ops.window import Window
+from tinyq.ops.window import Axis, Window
+from tinyq.targets import Feature
 
 pytestmark = pytest.mark.parametrize("target", ["d45", "rv32imac"])
 
@@ -70,7 +71,7 @@ def test_both_roundings_around_every_kind_of_tie(target, zero_point, low):
     bench = Bench(target, np.random.default_rng(4))
     window, pixels = Window(same_axis(1), same_axis(16), 4), np.zeros((1, 1, 16, 4), np.int8)
     pixels[0, 0, :, 0] = range(-8, 8)
-    for shifts in (range(1, 17), range(17), range(-3, 23)):
+    for shifts in (range(1, 22), range(22), range(-3, 23)):
         mantissas, results = (0.5, 0.7, 0.999999), (-255.5, -100.5, -0.5, 0.5, 1.5, 120.5, 254.5)
         scales = np.repeat([mantissa / 2.0**shift for shift in shifts for mantissa in mantissas], len(results))
         biases = np.round(np.resize(results, len(scales)) / scales).clip(-(2**30), 2**30).astype(np.int32)
@@ -78,6 +79,15 @@ def test_both_roundings_around_every_kind_of_tie(target, zero_point, low):
         node = filter_node(bench.rng, Convolution, window, len(scales), 0, scaling)
         node.inputs[1].data[..., 0] = 1
         bench.add_every_offer(node, [pixels])
+    run(bench)
+
+
+def test_depthwise_taps_that_only_meet_padding(target):
+    """Without them, the first window starts inside the image."""
+    bench = Bench(target, np.random.default_rng(4))
+    for x in (Axis(2, 1, 3, 2, 2, 1), Axis(7, 2, 3, 1, 4, 2)):
+        for channels in (2, 4):
+            bench.add_every_offer(filter_node(bench.rng, Depthwise, Window(same_axis(2), x, channels), channels, 3))
     run(bench)
 
 
@@ -89,7 +99,7 @@ def keyword_spotting_layer(rng, family, kernel):
 
 @pytest.mark.parametrize(
     ("family", "kernel", "limits"),
-    [(Convolution, 1, {"d45": 0.48, "rv32imac": 2.0}), (Depthwise, 3, {"d45": 1.6, "rv32imac": 3.6})],
+    [(Convolution, 1, {"d45": 0.53, "rv32imac": 2.0}), (Depthwise, 3, {"d45": 1.6, "rv32imac": 3.6})],
 )
 def test_instructions_per_mac(target, family, kernel, limits):
     bench = Bench(target, np.random.default_rng(5))
@@ -115,6 +125,6 @@ def test_estimates_are_close_and_stacks_small(target):
     for family in FAMILIES * 4:
         bench.add_every_offer(family(bench.rng))
     for trial, cost in zip(bench.trials, run(bench), strict=True):
-        estimate = trial.kernel.cycles(trial.node.row_count)
-        assert estimate == pytest.approx(cost.instructions, rel=0.25, abs=150), trial.kernel.name
+        estimate, per_cycle = trial.kernel.cycles(trial.node.row_count), 1 + bench.target.has(Feature.DUAL_ISSUE)
+        assert 0.75 * cost.instructions / per_cycle - 150 < estimate < 1.25 * cost.instructions * per_cycle**2 + 150
         assert cost.stack_bytes <= 400

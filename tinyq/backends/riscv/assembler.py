@@ -1,12 +1,12 @@
 """Builds whole RISC-V functions, so that the user's compiler and flags change neither their speed nor their results."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tinyq.backends.riscv import instructions
 from tinyq.backends.riscv.instructions import COMPACT, REGISTERS, UNSAVED_REGISTERS, Address, Instruction, Operand
-from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.listing import Listing, Trips
 from tinyq.integers import round_up
 from tinyq.targets import Feature, Target
 
@@ -79,13 +79,13 @@ class Assembler:
     """Registers are handed out in rotation, which leaves the scheduler free to overlap their uses."""
 
     def __init__(self, target: Target, parameters: Sequence[str], registers: int = UNSAVED_REGISTERS) -> None:
-        self.simd = target.has(Feature.PACKED_SIMD)
+        self.simd, self._dual_issue = target.has(Feature.PACKED_SIMD), target.has(Feature.DUAL_ISSUE)
         names = list(REGISTERS)[:registers]
         self._parameters = tuple(parameters)
         self.arguments = names[: len(parameters)]
         self._free = deque(names[len(parameters) :])
         self._body: list[Instruction] = []
-        self._counts: dict[tuple[str, ...], float] = defaultdict(float)
+        self._trips: list[Trips] = []
         self._loops: tuple[str, ...] = ()
         self._repeats = 1
         self._labels = 1  # 0 and 1 belong to `unless`
@@ -103,6 +103,13 @@ class Assembler:
             return self.take()
         self._free.remove(register)
         return register
+
+    def move_aside(self, register: str) -> str:
+        """Moves an argument that is seldom used out of a register with short encodings."""
+        plain = self.take_plain()
+        self.op("mv", plain, register)
+        self._free.appendleft(register)
+        return plain
 
     def release(self, *registers: str) -> None:
         self._free.extend(registers)
@@ -126,7 +133,7 @@ class Assembler:
 
     def emit(self, instruction: Instruction) -> None:
         self._body.append(instruction)
-        self._counts[self._loops] += self._repeats * instruction.executed
+        self._trips.append((self._loops, self._repeats))
 
     def op(self, name: str, destination: str, *sources: Operand) -> None:
         self.emit(instructions.operation(name, destination, *sources))
@@ -198,6 +205,7 @@ class Assembler:
             self._repeats *= trips
         yield self.label()
         self._loops, self._repeats = outside
+        self.emit(Instruction("", size=0, executed=0, stall=instructions.MISPREDICTION_CYCLES))
 
     @contextmanager
     def until(self, end: Variable, trips: int | str, *pointers: Pointer) -> Iterator[None]:
@@ -251,16 +259,17 @@ class Assembler:
         saved = [register for register in list(REGISTERS)[UNSAVED_REGISTERS:] if register in written]
         homes = [(register, Address("sp", 4 * (self._stack_words + i))) for i, register in enumerate(saved)]
         frame_bytes = round_up(4 * (self._stack_words + len(saved)), 16)
-        body, self._body = self._body, []
+        body, trips, self._body, self._trips = self._body, self._trips, [], []
         # Written as boundaries, so that no access to the frame moves outside its lifetime.
         if frame_bytes:
             self.emit(Instruction(f"addi sp, sp, {-frame_bytes}", size=2))
         for register, home in homes:
             self.store("sw", register, home)
         self._body += body
+        self._trips += trips
         for register, home in homes:
             self.load("lw", home, register)
         if frame_bytes:
             self.emit(Instruction(f"addi sp, sp, {frame_bytes}", size=2))
         self.emit(Instruction("ret", size=2))
-        return Listing(name, summary, self._parameters, tuple(self._body), dict(self._counts))
+        return Listing(name, summary, self._parameters, tuple(self._body), tuple(self._trips), self._dual_issue)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.riscv.patches import Operands, PatchMethod, PatchSource, choose_source
+from tinyq.backends.riscv.patches import Arguments, PatchMethod, PatchSource, choose_source
 from tinyq.backends.riscv.scaling import filter_constants
 from tinyq.backends.riscv.strips import StripFormat, strip_function
 from tinyq.backends.riscv.tile_method import tile_methods
@@ -17,7 +17,7 @@ from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.targets import Target
 
 _STRIP_BYTES, _FEWEST_STRIP_ROWS = 3072, 3
-_DRIVER_BYTES, _STRIP_INSTRUCTIONS = 180, 30
+_DRIVER_BYTES, _STRIP_CYCLES = 180, 30
 
 
 def convolution_kernels(node: Node, target: Target) -> Iterator[Kernel]:
@@ -36,7 +36,7 @@ def convolution_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     methods: list[PatchMethod] = [*tile_methods(source, constants, strip_rows), *triple_methods(source, constants)]
     offers = [_Offer(source, method, node.output.nbytes // y.output_size, strip_rows) for method in methods]
     if offers and source.strip and strip_rows > 1:
-        offers.append(replace(min(offers, key=lambda offer: offer.instructions(y.output_size)), strip_rows=1))
+        offers.append(replace(min(offers, key=lambda offer: offer.cycles(y.output_size)), strip_rows=1))
     yield from (offer.kernel() for offer in offers)
 
 
@@ -56,13 +56,13 @@ class _Offer:
         y = self.source.window.y
         return (rows - 1) * y.stride + y.reach
 
-    def instructions(self, rows: int) -> int:
+    def cycles(self, rows: int) -> int:
         total, strips = 0, self.strips(rows)
         for height in set(strips):
-            count = self.method.instructions(height, strips[0])
+            count = self.method.cycles(height, strips[0])
             if self.source.strip:
                 stage = strip_function(self.source.strip)
-                count += _STRIP_INSTRUCTIONS + stage.instructions(above=0, rows=self.input_rows(height), below=0)
+                count += _STRIP_CYCLES + stage.cycles(above=0, rows=self.input_rows(height), below=0)
             total += count * strips.count(height)
         return total
 
@@ -76,19 +76,19 @@ class _Offer:
         flash_bytes = self.method.flash_bytes
         if self.source.strip:
             flash_bytes += strip_function(self.source.strip).flash_bytes + _DRIVER_BYTES
-        return Kernel(self.method.name, self.emit, cache(self.instructions), flash_bytes, self.scratch_bytes)
+        return Kernel(self.method.name, self.emit, cache(self.cycles), flash_bytes, self.scratch_bytes)
 
     def emit(self, unit: Unit, call: Call) -> str:
         band, output = self.source.window.y.band(call.rows), f"(uint8_t *){call.output(0)}"
         if not self.source.strip:
-            operands = Operands(call.input(0), output, str(band.output_size), call.scratch)
-            return self.method.emit(unit, operands, band.output_size)
+            arguments = Arguments(call.input(0), output, str(band.output_size), call.scratch)
+            return self.method.emit(unit, arguments, band.output_size)
         driver = self._driver(unit, self.source.strip, self.strips(band.output_size)[0])
         return f"{driver}({call.input(0)}, {output}, {call.scratch}, {band.pad}, {band.size}, {band.output_size});"
 
     def _driver(self, unit: Unit, strip: StripFormat, shortest: int) -> str:
         y, stage = self.source.window.y, strip_function(strip).define(unit)
-        method = self.method.emit(unit, Operands("patch", "output", "height", "scratch"), shortest)
+        method = self.method.emit(unit, Arguments("patch", "output", "height", "scratch"), shortest)
         text = f"""
 /* A band of a {y.kernel}x{strip.x.kernel} convolution, in strips of up to {self.strip_rows} rows */
 __attribute__((noinline)) static void {SELF}(

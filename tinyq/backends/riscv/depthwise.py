@@ -38,6 +38,9 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     ]
     if x.size == x.output_size == x.kernel == 1:
         offers.append(replace(offers[0], is_column=True))
+    if constants.scaling.simd and op.window.channels % 4 == 0:
+        frugal = [offer for offer in offers[-2:] if offer.planes.tile_rows == 1]  # of scratch and flash
+        offers = [replace(offer, planes=replace(offer.planes, count=4)) for offer in offers] + frugal
     for offer in offers:
         try:
             yield offer.kernel()
@@ -63,12 +66,12 @@ class _Offer:
         """The most costly band of that height."""
         return replace(self.y, size=min(self.y.size, self.planes.plane_rows(rows)), output_size=rows, pad=0)
 
-    def instructions(self, rows: int) -> int:
+    def cycles(self, rows: int) -> int:
         band = self._band(rows)
         planes = self._planes(band)
         rows, input_rows = (1, 1) if self.is_column else (rows, band.size)
         function = plane_function(planes)
-        return function.instructions(
+        return function.cycles(
             plane_rows=planes.plane_rows(rows), input_rows=input_rows, tiles=rows // planes.tile_rows
         )
 
@@ -80,7 +83,7 @@ class _Offer:
         flash_bytes = plane_function(planes).flash_bytes + len(self.kernels) * planes.record_bytes
         shape = "column" if self.is_column else f"{planes.tile_rows}x{planes.tile_columns}"
         name = f"{family(planes.scaling.target)} depthwise {shape}"
-        return Kernel(name, self.emit, cache(self.instructions), flash_bytes, self.scratch_bytes)
+        return Kernel(name, self.emit, cache(self.cycles), flash_bytes, self.scratch_bytes)
 
     @cached_property
     def _records(self) -> Array:

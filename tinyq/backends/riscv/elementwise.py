@@ -30,9 +30,9 @@ def _for_each_element(code: Assembler, pointers: Sequence[Pointer], count: str, 
                     element()
 
 
-def _instructions(function: Listing, elements: int) -> int:
+def _cycles(function: Listing, elements: int) -> int:
     groups, rest = divmod(elements, _UNROLL)
-    return function.instructions(groups=groups, rest=rest)
+    return function.cycles(groups=groups, rest=rest)
 
 
 @lru_cache
@@ -65,9 +65,7 @@ def lookup_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         return f"{function.define(unit)}({call.input(0)}, {call.output(0)}, {table}, {len(call.rows) * row_size});"
 
     flash_bytes = function.flash_bytes + op.table.nbytes
-    yield Kernel(
-        "scalar lookup", emit, lambda rows: _instructions(function, rows * row_size), flash_bytes, in_place=True
-    )
+    yield Kernel("scalar lookup", emit, lambda rows: _cycles(function, rows * row_size), flash_bytes, in_place=True)
 
 
 @lru_cache
@@ -119,4 +117,4 @@ def pair_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         return f"{function.define(unit)}({operands}, {len(call.rows) * row_size});"
 
     name, flash_bytes = f"{family(target)} linear pair", function.flash_bytes + form.nbytes
-    yield Kernel(name, emit, lambda rows: _instructions(function, rows * row_size), flash_bytes, in_place=True)
+    yield Kernel(name, emit, lambda rows: _cycles(function, rows * row_size), flash_bytes, in_place=True)

@@ -1,6 +1,7 @@
 """Instructions: what each reads and writes, what it costs, and how it is spelled."""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 # In the order in which functions use them: the first 15 need no saving. gp and tp belong to the user's program.
@@ -16,6 +17,7 @@ COMPACT = frozenset(name for name, number in REGISTERS.items() if 8 <= number < 
 # P extension, draft 0.5.4. No stock assembler knows these, and GNU as pads a `.insn` with opcode 0x7F to ten bytes.
 PACKED_SIMD = {
     "smaqa": 0xC800007F,
+    "kmada": 0x4800107F,
     "maddr32": 0xC400107F,
     "kwmmul.u": 0x7200107F,
     "sra.u": 0x2400107F,
@@ -25,14 +27,29 @@ PACKED_SIMD = {
     "minw": 0xF000007F,
     "smax8": 0x8A00007F,
     "smin8": 0x8800007F,
+    "pkbb16": 0x0E00107F,
     "pkbt16": 0x1E00107F,
+    "pktt16": 0x2E00107F,
     "insb": 0xAC00007F,
 }
-_READS_DESTINATION = {"smaqa", "maddr32", "insb"}
-_MULTIPLIES = {"mul", "mulh", "smaqa", "maddr32", "kwmmul.u"}
+_READS_DESTINATION = {"smaqa", "kmada", "maddr32", "insb"}
+_MULTIPLIER = {"mul", "mulh", "mulhu", "div"}
+# Cycles until any other instruction can use the result, on the D45, as Andes' and LLVM's scheduling models give them.
+_LATENCIES = {"lw": 3, "mul": 3, "mulh": 3, "mulhu": 3, "smaqa": 2, "kmada": 2, "maddr32": 2, "kwmmul.u": 2}
+_NARROW_LOAD_LATENCY, _DIVISION_CYCLES, MISPREDICTION_CYCLES = 4, 38, 5
 _NUMBERS = REGISTERS | {"zero": 0}
 
 Operand = str | int
+
+
+class Port(Enum):
+    """Two instructions issue together unless they need the same port, of which only the ALU is there twice."""
+
+    ALU = auto()
+    MEMORY = auto()
+    DSP = auto()
+    MULTIPLIER = auto()
+    ALONE = auto()  # takes the whole cycle
 
 
 class Address(NamedTuple):
@@ -46,10 +63,12 @@ class Instruction(NamedTuple):
     text: str
     reads: tuple[str, ...] = ()
     writes: str | None = None
-    latency: int = 1  # issue slots until the result can be used, at two slots a cycle
+    latency: int = 1  # cycles until the result can be used
     size: int = 4  # bytes, estimated
     executed: float = 1  # instructions, on average
     address: Address | None = None
+    port: Port = Port.ALU
+    stall: float = 0  # cycles in which nothing issues, on average
 
     @property
     def is_load(self) -> bool:
@@ -71,12 +90,15 @@ def fits_immediate(value: int) -> bool:
 def operation(name: str, destination: str, *sources: Operand) -> Instruction:
     text = f"{name} {destination}, {', '.join(map(str, sources))}"
     reads = tuple([source for source in sources if isinstance(source, str)])
-    latency = 4 if name in _MULTIPLIES else 1
+    latency = _LATENCIES.get(name, 1)
     if name in PACKED_SIMD:
         first, second = (_NUMBERS[source] if isinstance(source, str) else source for source in sources)
         word = PACKED_SIMD[name] | _NUMBERS[destination] << 7 | first << 15 | second << 20
         old = (destination,) if name in _READS_DESTINATION else ()
-        return Instruction(f".4byte {word:#010x} # {text}", reads + old, destination, latency)
+        return Instruction(f".4byte {word:#010x} # {text}", reads + old, destination, latency, port=Port.DSP)
+    if name in _MULTIPLIER:
+        stall = _DIVISION_CYCLES if name == "div" else 0
+        return Instruction(text, reads, destination, latency, port=Port.MULTIPLIER, stall=stall)
     last = sources[-1]
     if name == "li" and isinstance(last, int) and not fits_immediate(last) and last & 0xFFF:
         return Instruction(text, reads, destination, size=8, executed=2)
@@ -92,14 +114,14 @@ def _access_bytes(name: str, register: str, address: Address) -> int:
 
 def load(name: str, destination: str, address: Address) -> Instruction:
     text = f"{name} {destination}, {address.offset}({address.base})"
-    return Instruction(
-        text, (address.base,), destination, 4, _access_bytes(name, destination, address), address=address
-    )
+    latency, size = _LATENCIES.get(name, _NARROW_LOAD_LATENCY), _access_bytes(name, destination, address)
+    return Instruction(text, (address.base,), destination, latency, size, address=address, port=Port.MEMORY)
 
 
 def store(name: str, source: str, address: Address) -> Instruction:
     text = f"{name} {source}, {address.offset}({address.base})"
-    return Instruction(text, (source, address.base), None, 1, _access_bytes(name, source, address), address=address)
+    size, port = _access_bytes(name, source, address), Port.MEMORY if name == "sw" else Port.ALONE
+    return Instruction(text, (source, address.base), None, 1, size, address=address, port=port)
 
 
 def unless(branch: str, first: str, second: str, skipped: Sequence[Instruction], chance: float) -> Instruction:
@@ -111,4 +133,5 @@ def unless(branch: str, first: str, second: str, skipped: Sequence[Instruction],
     text = "\n".join([f"{branch} {first}, {second}, {label}f", *(each.text for each in skipped), f"{label}:"])
     reads = (first, second, *(name for each in skipped for name in (*each.reads, each.writes) if name))
     size, executed = 4 + sum(each.size for each in skipped), 1 + chance * sum(each.executed for each in skipped)
-    return skipped[-1]._replace(text=text, reads=reads, size=size, executed=executed)
+    stall = MISPREDICTION_CYCLES * min(chance, 1 - chance)
+    return skipped[-1]._replace(text=text, reads=reads, size=size, executed=executed, port=Port.ALONE, stall=stall)

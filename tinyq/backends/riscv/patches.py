@@ -63,7 +63,7 @@ def choose_source(window: Window, groups: int, zero_point: int, target: Target) 
 
 
 @dataclass(frozen=True)
-class Operands:
+class Arguments:
     """The arguments of a method, as C expressions. `output` points to bytes."""
 
     patch: str
@@ -81,9 +81,9 @@ class PatchMethod(Protocol):
     @property
     def flash_bytes(self) -> int: ...
 
-    def instructions(self, height: int, shortest: int) -> int: ...
+    def cycles(self, height: int, shortest: int) -> int: ...
 
     @property
     def scratch_bytes(self) -> int: ...
 
-    def emit(self, unit: Unit, operands: Operands, shortest: int) -> str: ...
+    def emit(self, unit: Unit, arguments: Arguments, shortest: int) -> str: ...

@@ -9,13 +9,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tinyq.backends.riscv.assembler import Assembler, OutOfRegisters, Pointer
+from tinyq.backends.riscv.gathering import row_gatherer
 from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.planes import TAPS_AT_ONCE, Planes
-from tinyq.backends.riscv.scaler import Scaler, multiply_add, start_sum
+from tinyq.backends.riscv.products import multiply_add
+from tinyq.backends.riscv.scaler import Scaler
 from tinyq.backends.riscv.strips import byte_pattern
 
-_GATHER_UNROLL = 16
 _KERNEL_ROW_USES = 60  # in line
 
 
@@ -54,31 +55,37 @@ class _PlaneWriter:
     def write(self) -> Listing:
         code, planes, y = self.code, self.planes, self.planes.y
         first_input, first_output, records, plane, pad, input_rows, rows = code.arguments
-        code.add_product(rows, plane, rows, y.stride * planes.pitch)
+        code.add_product(rows, "zero", rows, y.stride * planes.row_bytes)
         self._clear(plane, rows)
-        code.add_product(pad, plane, pad, planes.pitch)
-        code.add_product(input_rows, pad, input_rows, planes.pitch)
-        self.plane, self.plane_end = (code.variable(register, on_stack=True) for register in (plane, rows))
+        code.add_product(pad, plane, pad, planes.row_bytes)
+        code.add_product(input_rows, pad, input_rows, planes.row_bytes)
+        self.plane, self.length = (code.variable(register, on_stack=True) for register in (plane, rows))
         self.image, self.image_end = (code.variable(register, on_stack=True) for register in (pad, input_rows))
-        tight = not planes.scaling.simd  # for registers
-        self.input, self.output = (code.variable(each, on_stack=tight) for each in (first_input, first_output))
+        self.input, self.output = (code.variable(each, on_stack=True) for each in (first_input, first_output))
         self.records = Pointer(code, records)
         self.scaler = Scaler(code, planes.scaling)
-        channel_end, multiplier_end = code.variable(on_stack=True), code.variable(on_stack=True)
+        group_end, plane_end, multiplier_end = (code.variable(on_stack=True) for _ in range(3))
+        channel_bytes = planes.multiplier * planes.record_bytes
 
         def channel() -> None:
-            self._gather()
             code.sweep(planes.multiplier, planes.record_bytes, [self.records], self._filter, 1, multiplier_end)
+            self._move_plane(1)
 
-        code.sweep(planes.channels, planes.multiplier * planes.record_bytes, [self.records], channel, 1, channel_end)
+        def group() -> None:
+            self._gather()
+            code.sweep(planes.count, channel_bytes, [self.records], channel, 1, plane_end)
+            self._move_plane(-planes.count)
+
+        code.sweep(planes.channels // planes.count, planes.count * channel_bytes, [self.records], group, 1, group_end)
         shape = f"{y.kernel}x{planes.x.kernel} depthwise filter"
         return code.finish("depthwise", f"{shape} over rows of {planes.x.size} pixels x {planes.channels} channels")
 
-    def _clear(self, plane: str, end: str) -> None:
+    def _clear(self, plane: str, length: str) -> None:
         """Fills the plane with padding, once for all channels, since gathering never overwrites the padding."""
         code, planes = self.code, self.planes
         target, pattern, last = code.new("mv", plane), code.new("li", byte_pattern(planes.zero_point)), code.take()
-        code.add_constant(last, end, (planes.y.reach - planes.y.stride) * planes.pitch)
+        code.op("add", last, plane, length)
+        code.add_constant(last, last, (planes.y.reach - planes.y.stride) * planes.row_bytes)
         pointer = Pointer(code, target)
 
         def step() -> None:
@@ -86,28 +93,25 @@ class _PlaneWriter:
             pointer.advance(4)
 
         with code.until(code.variable(last, on_stack=False), "plane_rows", pointer):
-            code.sweep(planes.pitch // 4, 4, [pointer], step, 4)
+            code.sweep(planes.row_bytes // 4, 4, [pointer], step, 4)
         code.release(target, pattern, last)
 
+    def _move_plane(self, count: int) -> None:
+        if self.planes.count > 1:
+            with self.plane.opened(write=True) as plane:
+                self.code.add_constant(plane, plane, count * self.planes.pitch)
+
     def _gather(self) -> None:
-        code, planes, x = self.code, self.planes, self.planes.x
+        code, planes = self.code, self.planes
         source, target = Pointer(code, self.input.fetch()), Pointer(code, self.image.fetch())
         end = self.image_end.fetch()
         with self.input.opened(write=True) as first:
-            code.op("addi", first, first, 1)
-        columns = min(x.size, (x.output_size - 1) * x.stride + x.reach - x.pad)
-
-        def step() -> None:
-            value = code.load("lbu", source[0])
-            code.store("sb", value, target[x.pad])
-            code.release(value)
-            source.advance(planes.channels)
-            target.advance(1)
-
-        with code.until(code.variable(end, on_stack=False), "input_rows", target, source):
-            code.sweep(columns, 1, [target, source], step, _GATHER_UNROLL)
-            source.advance((x.size - columns) * planes.channels)
-            target.advance(planes.pitch - columns)
+            code.op("addi", first, first, planes.count)
+        with (
+            row_gatherer(code, planes, source, target) as gather_row,
+            code.until(code.variable(end, on_stack=False), "input_rows", target, source),
+        ):
+            gather_row()
         code.release(source.register, target.register, end)
 
     def _filter(self) -> None:
@@ -119,7 +123,8 @@ class _PlaneWriter:
             for row in range(planes.y.kernel):
                 self._load_weights(row, planes.taps)
         source, target = Pointer(code, self.plane.fetch()), Pointer(code, self.output.fetch())
-        end = self.plane_end.fetch()
+        end = self.length.fetch()
+        code.op("add", end, end, source.register)
         with self.output.opened(write=True) as first:
             code.op("addi", first, first, planes.scaling.item_bytes)
         width = planes.tile_columns
@@ -138,7 +143,7 @@ class _PlaneWriter:
             code.sweep(tiles, width * x.stride, [source, target], lambda: tile(width), 1)
             if rest:
                 tile(rest)
-            source.advance(planes.tile_rows * planes.y.stride * planes.pitch - x.output_size * x.stride)
+            source.advance(planes.tile_rows * planes.y.stride * planes.row_bytes - x.output_size * x.stride)
             target.advance((planes.tile_rows - 1) * x.output_size * self.pixel_bytes)
         code.release(source.register, target.register, end, self.bias, *self.weights.values())
         self.scaler.release_channel()
@@ -194,10 +199,19 @@ class _PlaneWriter:
                 if use.output in totals:
                     multiply_add(code, totals[use.output], word, weight)
                 else:
-                    totals[use.output] = start_sum(code, self.bias, word, weight)
+                    totals[use.output] = self._start_sum(word, weight)
             left[use.output] -= 1
             if not left[use.output]:
                 self._store(totals[use.output], target, use.output)
+
+    def _start_sum(self, word: str, weight: str) -> str:
+        if self.code.simd:
+            total = self.code.new("mv", self.bias)
+            multiply_add(self.code, total, word, weight)
+        else:
+            total = self.code.new("mul", word, weight)
+            self.code.op("add", total, total, self.bias)
+        return total
 
     def _tile_by_kernel_rows(self, source: Pointer, target: Pointer, columns: int) -> None:
         code, planes, y = self.code, self.planes, self.planes.y
@@ -217,12 +231,12 @@ class _PlaneWriter:
                 code.release(*self.weights.values())
                 self.weights.clear()
             self.records.advance(planes.kernel_row_bytes)
-            source.advance(y.dilation * planes.pitch)
+            source.advance(y.dilation * planes.row_bytes)
 
         code.sweep(y.kernel, planes.kernel_row_bytes, [self.records, source], kernel_row, _KERNEL_ROW_USES // len(uses))
         self.records.advance(-y.kernel * planes.kernel_row_bytes)
         self.records.settle()
-        source.advance(-y.kernel * y.dilation * planes.pitch)
+        source.advance(-y.kernel * y.dilation * planes.row_bytes)
         self._load_scale()
         for output, total in totals.items():
             self._store(total, target, output)
@@ -262,7 +276,7 @@ class _Words:
                     self._done(row, half)
                 word = code.new("pkbt16", upper, lower)
             else:
-                word = code.load("lw" if planes.scaling.simd else "lb", self._source[row * planes.pitch + position])
+                word = code.load("lw" if planes.scaling.simd else "lb", self._source[row * planes.row_bytes + position])
             self._held[row, position] = word
         return self._held[row, position]
 

@@ -29,10 +29,21 @@ class Planes:
     zero_point: int
     tile_rows: int
     tile_columns: int  # at most
+    count: int = 1  # planes that are gathered together: one, or all the channels of a word
 
     @property
     def pitch(self) -> int:
         return round_up((self.x.output_size - 1) * self.x.stride + self.x.reach)
+
+    @property
+    def columns(self) -> range:
+        """The image's columns that any window reads. Cropped taps can leave the padding negative."""
+        return self.x.row_use.span(range(self.x.output_size))
+
+    @property
+    def row_bytes(self) -> int:
+        """The planes take turns row by row, so each lies at a fixed distance from the first."""
+        return self.count * self.pitch
 
     @property
     def kernel_row_bytes(self) -> int:
@@ -90,5 +101,5 @@ class Planes:
         return self.y.kernel * words <= _RESIDENT_WEIGHTS[self.scaling.simd] and words <= TAPS_AT_ONCE
 
     def plane_bytes(self, rows: int) -> int:
-        """A plane has room for the word after the last, which a SIMD tile may read."""
-        return self.plane_rows(rows) * self.pitch + 4
+        """The planes have room for the word after the last, which a SIMD tile may read."""
+        return self.plane_rows(rows) * self.row_bytes + 4

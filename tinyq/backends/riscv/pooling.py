@@ -159,9 +159,9 @@ def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         )
 
     @cache
-    def instructions(rows: int) -> int:
+    def cycles(rows: int) -> int:
         first = (y.output_size - rows) // 2
-        return sum(function.instructions(rows=down.outputs) for function, down, _ in parts(range(first, first + rows)))
+        return sum(function.cycles(rows=down.outputs) for function, down, _ in parts(range(first, first + rows)))
 
     flash_bytes = sum(function.flash_bytes for function in {part[0] for part in parts(range(y.output_size))})
-    yield Kernel(f"{family(target)} pool", emit, instructions, flash_bytes)
+    yield Kernel(f"{family(target)} pool", emit, cycles, flash_bytes)

@@ -8,58 +8,26 @@ from tinyq.backends.riscv.instructions import Address
 from tinyq.backends.riscv.scaling import Form, Scaling
 
 _STORES = {1: "sb", 2: "sh", 4: "sw"}
-Load = tuple[str, Pointer, int]  # the instruction, and where it reads
-
-
-def multiply_add(code: Assembler, total: str, first: str, second: str) -> None:
-    """Adds the products of four pairs of bytes, or without SIMD of one."""
-    if code.simd:
-        code.op("smaqa", total, first, second)
-    else:
-        product = code.new("mul", first, second)
-        code.op("add", total, total, product)
-        code.release(product)
-
-
-def start_sum(code: Assembler, bias: str, first: str, second: str) -> str:
-    """The bias plus the first products, in a newly taken register."""
-    if code.simd:
-        total = code.new("mv", bias)
-        code.op("smaqa", total, first, second)
-    else:
-        total = code.new("mul", first, second)
-        code.op("add", total, total, bias)
-    return total
-
-
-def multiply_tile(code: Assembler, totals: Sequence[Sequence[str]], rows: list[Load], columns: list[Load]) -> None:
-    """Adds the product of each row's operand and each column's. The shorter side is held while the other streams."""
-    if len(columns) > len(rows):
-        rows, columns, totals = columns, rows, list(zip(*totals, strict=True))
-    held = [code.load(name, pointer[offset]) for name, pointer, offset in columns]
-    for (name, pointer, offset), line in zip(rows, totals, strict=True):
-        streamed = code.load(name, pointer[offset])
-        for operand, total in zip(held, line, strict=True):
-            multiply_add(code, total, operand, streamed)
-            if line is totals[-1]:
-                code.release(operand)
-        code.release(streamed)
 
 
 class Scaler:
     """Holds the registers that turn accumulators into outputs: the layer's, and those of one channel at a time."""
 
-    def __init__(self, code: Assembler, scaling: Scaling, zero_point: str | None = None) -> None:
-        """A register with the zero point, which the scaler takes over, replaces that of a short scalar form."""
+    def __init__(self, code: Assembler, scaling: Scaling, zero_point: str = "", by_words: bool = False) -> None:
+        """A register with the zero point, which the scaler takes over, replaces that of a short scalar form.
+
+        With `by_words`, outputs go to `pack` instead of `store`.
+        """
         self._code, self._scaling = code, scaling
         self._channel: dict[str, str] = {}
+        self._is_offset_binary = by_words and scaling.is_offset_binary
+        # One sum and a plain shift round and add the zero point. That spares the DSP port, but costs a register.
+        self._has_addend = scaling.form in (Form.RECTIFIED, Form.SIGNED) and not self._is_offset_binary
         values = {}
         if scaling.form is not Form.RAW and not (scaling.simd and scaling.spans_int8 and scaling.form != Form.GENERAL):
-            # These forms clamp before they add the zero point, which could otherwise overflow.
-            offset = scaling.zero_point if scaling.simd or scaling.form is Form.GENERAL else 0
+            # The general form clamps before it adds the zero point, which could otherwise overflow.
+            offset = scaling.zero_point if scaling.form is Form.GENERAL else 0
             values = {"low": scaling.low - offset, "high": scaling.high - offset}
-        if scaling.simd and scaling.form is Form.SIGNED:
-            values["top_byte"] = 1 << 24
         self._layer = {name: code.new("li", value) for name, value in values.items()}
         if zero_point:
             code.op("slli", zero_point, zero_point, 1)
@@ -75,12 +43,15 @@ class Scaler:
         own = self._channel = {"multiplier": code.load("lw", multiplier[0][multiplier[1]])}
         for index, name in enumerate(("right", "left")[: scaling.shift_bytes]):
             own[name] = code.load("lbu", shifts[0][shifts[1] + index])
-        if not scaling.simd and scaling.form is not Form.GENERAL:
-            # The product keeps one bit more than the reference's, so both roundings and the zero point are one sum.
-            own["addend"] = code.take()
-            if "halves" not in self._layer:
-                code.op("li", own["addend"], 2 * scaling.zero_point + 1)
-            code.op("sll", own["addend"], self._layer.get("halves", own["addend"]), own["right"])
+        if not self._has_addend:
+            return
+        own["addend"] = code.take()
+        if "halves" not in self._layer:
+            code.op("li", own["addend"], 2 * scaling.zero_point + 1)
+        code.op("sll", own["addend"], self._layer.get("halves", own["addend"]), own["right"])
+        if scaling.simd:
+            code.op("srai", own["addend"], own["addend"], 1)
+        else:  # the product keeps one bit more than the reference's, so the same sum makes its first rounding too
             code.op("addi", own["addend"], own["addend"], 1)
             code.op("addi", own["right"], own["right"], 1)
 
@@ -99,8 +70,6 @@ class Scaler:
             self._store_unless_negative(value, address)
             return
         self.scale(value)
-        if scaling.is_offset_binary:
-            self._code.op("xori", value, value, 128)
         self._code.store(_STORES[scaling.item_bytes], value, address)
 
     def _store_unless_negative(self, value: str, address: Address) -> None:
@@ -113,13 +82,23 @@ class Scaler:
         self._code.store("sb", held["low"], address)
         self._code.emit(instructions.unless("bge", "zero", value, positive, 0.5))
 
+    def pack(self, word: str, value: str, lane: int) -> None:
+        """Makes the output of the accumulator in `value` that byte of `word`. For lane 0 they are one register."""
+        self.scale(value)
+        if lane and self._is_offset_binary:
+            self._code.op("slli", value, value, 8 * lane)
+            self._code.op("or", word, word, value)
+        elif lane:
+            self._code.op("insb", word, value, lane)
+
     def store_words(self, words: Sequence[tuple[str, int]], output: Pointer) -> None:
-        """Stores, at their offsets, words made of four results of `scale` in offset binary."""
-        top_bits = self._code.new("li", 0x80808080 - (1 << 32))
+        """Stores, at their offsets, the words that `pack` has filled."""
+        if self._is_offset_binary:
+            self._layer["top_bits"] = self._code.new("li", 0x80808080 - (1 << 32))
         for word, offset in words:
-            self._code.op("xor", word, word, top_bits)
+            if self._is_offset_binary:
+                self._code.op("xor", word, word, self._layer["top_bits"])
             self._code.store("sw", word, output[offset])
-        self._code.release(top_bits)
 
     def scale(self, value: str) -> None:
         if self._scaling.form is not Form.RAW:
@@ -130,21 +109,20 @@ class Scaler:
         if scaling.form is Form.GENERAL:
             code.op("sll", value, value, held["left"])
         code.op("kwmmul.u", value, value, held["multiplier"])
-        # SRA.u rounds ties upward; taking one from a negative value first sends them away from zero.
-        if scaling.form is Form.SIGNED:
-            code.op("smaqa", value, value, held["top_byte"])
-        elif scaling.form is Form.GENERAL:
+        if scaling.form is not Form.RECTIFIED:
             self._step_down_if_negative(value)
-        code.op("sra.u", value, value, held["right"])
-        if scaling.is_offset_binary:
+        if self._has_addend:
+            code.op("add", value, value, held["addend"])
+        code.op("sra" if self._has_addend else "sra.u", value, value, held["right"])
+        if self._is_offset_binary:
             code.op("uclip32", value, value, 8)
-        elif "low" in held:
+        elif "low" not in held:
+            code.op("sclip32", value, value, 7)
+        else:
             code.op("maxw", value, value, held["low"])
             code.op("minw", value, value, held["high"])
+        if scaling.form is Form.GENERAL:
             code.add_constant(value, value, scaling.zero_point)
-        else:
-            code.add_constant(value, value, scaling.zero_point)
-            code.op("sclip32", value, value, 7)
 
     def _scale_scalar(self, value: str) -> None:
         code, scaling, held = self._code, self._scaling, self._layer | self._channel
@@ -163,10 +141,15 @@ class Scaler:
             code.add_constant(value, value, scaling.zero_point)
 
     def _step_down_if_negative(self, value: str) -> None:
-        """Takes one from a negative value, unless nothing is to be shifted out."""
-        with self._code.temporary() as sign:
-            self._code.op("srai", sign, value, 31)
-            self._code.unless("beq", self._channel["right"], "zero", ("add", value, value, sign), chance=1)
+        """The shift that follows rounds ties upward, and taking one from a negative value sends them away from zero."""
+        code, right = self._code, self._channel["right"]
+        with code.temporary() as step:
+            code.op("slt", step, value, "zero")
+            if self._scaling.form is Form.GENERAL and code.simd:  # a shift of zero has no ties
+                code.op("minw", step, step, right)
+            elif self._scaling.form is Form.GENERAL:
+                code.unless("bne", right, "zero", ("li", step, 0), chance=0)
+            code.op("sub", value, value, step)
 
     def _round_twice(self, value: str) -> None:
         code, own = self._code, self._channel

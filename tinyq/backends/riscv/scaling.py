@@ -12,9 +12,9 @@ from tinyq.ops.convolution import Depthwise, Filter
 from tinyq.ops.requantization import Requantization
 from tinyq.targets import Feature, Target
 
-# The short forms multiply an accumulator by four, or read the sign of a product from its top byte.
+# The short forms add the zero point before they shift, and without SIMD they multiply the accumulator by four.
 _ACCUMULATOR_LIMIT = 1 << 29
-_SHIFT_LIMIT = 16
+_SHIFT_LIMIT = 21
 
 
 class Form(Enum):
@@ -116,16 +116,15 @@ def _choose_form(
     """
     multipliers, right = (np.broadcast_to(each, biases.shape).copy() for each in (rule.multipliers, -rule.exponents))
     sums = Sums.of(filters, biases, input_zero_point)
-    awkward = (sums.largest_accumulator >= _ACCUMULATOR_LIMIT) | (right < 1) | (right > _SHIFT_LIMIT)
+    form = Form.RECTIFIED if rule.low >= rule.zero_point else Form.SIGNED
+    least_shift = 0 if form is Form.RECTIFIED and target.has(Feature.PACKED_SIMD) else 1
+    awkward = (sums.largest_accumulator >= _ACCUMULATOR_LIMIT) | (right < least_shift) | (right > _SHIFT_LIMIT)
     if awkward.any():
         is_constant, output = sums.constant_outputs(rule)
         dead = awkward & sums.never_wrap(rule) & is_constant
         filters[dead], multipliers[dead], right[dead] = 0, 1 << 30, 1
         biases[dead] = 4 * (output[dead] - rule.zero_point)
         awkward &= ~dead
-    form = Form.RECTIFIED if rule.low >= rule.zero_point else Form.SIGNED
-    if form is Form.RECTIFIED and target.has(Feature.PACKED_SIMD):
-        awkward = right < 0  # KWMMUL.u and SRA.u take any sum, and any shift to the right
     if rule.dtype != np.int8 or awkward.any():
         form = Form.GENERAL
     scaling = Scaling(target, form, rule.dtype.itemsize, int(rule.zero_point), int(rule.low), int(rule.high))

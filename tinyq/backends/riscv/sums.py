@@ -92,8 +92,8 @@ def sum_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         function, outer = parts(call.rows)
         return f"{function.define(unit)}({call.input(0)}, {call.output(0)}, {outer});"
 
-    def instructions(rows: int) -> int:
+    def cycles(rows: int) -> int:
         function, outer = parts(range(rows))
-        return function.instructions(outer=outer)
+        return function.cycles(outer=outer)
 
-    yield Kernel(f"{family(target)} sum", emit, instructions, parts(range(node.row_count))[0].flash_bytes)
+    yield Kernel(f"{family(target)} sum", emit, cycles, parts(range(node.row_count))[0].flash_bytes)

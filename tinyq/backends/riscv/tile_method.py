@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tinyq.backends.riscv.assembler import OutOfRegisters
-from tinyq.backends.riscv.patches import Operands, PatchSource
+from tinyq.backends.riscv.patches import Arguments, PatchSource
 from tinyq.backends.riscv.scaling import Constants, Form, family
 from tinyq.backends.riscv.tiles import tile_function
 from tinyq.backends.riscv.tiling import Tiling
@@ -16,10 +16,10 @@ from tinyq.codegen.unit import Unit
 from tinyq.graph import Array
 from tinyq.integers import ceil_div
 
-# (pixels, channels): the most accumulators that leave registers for their operands, in shapes that suit most runs.
-_SIMD_TILES = (5, 4), (4, 4), (3, 4)
+# (pixels, channels): the most accumulators that leave registers for their arguments, in shapes that suit most runs.
+_SIMD_TILES = (4, 4), (3, 4)
 _SCALAR_TILES = (4, 4), (3, 4)
-_SHORT_RUN_CHANNELS = 8
+_SHORT_RUN_CHANNELS, _DENSE_CHANNELS = 8, 16
 _FAST_LOOP_INSTRUCTIONS, _SMALL_LOOP_INSTRUCTIONS = 170, 50
 
 
@@ -27,11 +27,13 @@ def tile_methods(source: PatchSource, constants: Constants, height: int) -> Iter
     """The methods worth offering for strips of up to `height` rows."""
     run = source.width * (1 if source.row_gap else height)
     tiles = [tile for tile in (_SIMD_TILES if constants.scaling.simd else _SCALAR_TILES) if tile[0] <= run]
+    if run == 1 and constants.scaling.simd and len(constants.biases) >= _DENSE_CHANNELS:
+        tiles = [(1, _DENSE_CHANNELS), (1, _SHORT_RUN_CHANNELS)]
     methods = [TileMethod(source, constants, *tile) for tile in tiles or [(run, _SHORT_RUN_CHANNELS)]]
     methods = [method for method in methods if method.fits_registers()]
     yield from methods
     if methods and run > 1:  # dense layers all share one function, which a second size would only add to
-        best = min(methods, key=lambda method: method.instructions(height, height))
+        best = min(methods, key=lambda method: method.cycles(height, height))
         if (small := replace(best, loop_instructions=_SMALL_LOOP_INSTRUCTIONS)).fits_registers():
             yield small
 
@@ -89,13 +91,11 @@ class TileMethod:
     def flash_bytes(self) -> int:
         return sum(tile_function(part).flash_bytes + self.source.groups * part.constant_bytes for part in self._parts)
 
-    def instructions(self, height: int, shortest: int) -> int:
+    def cycles(self, height: int, shortest: int) -> int:
         parts = self._parts_for(shortest)
         runs = 1 if self._joins_rows(parts) else height
         tiles = ceil_div(height * self.source.width // runs, parts[0].pixels)
-        counts = (
-            tile_function(part).instructions(tiles=tiles, blocks=part.blocks, rounds=part.rounds) for part in parts
-        )
+        counts = (tile_function(part).cycles(tiles=tiles, blocks=part.blocks, rounds=part.rounds) for part in parts)
         return self.source.groups * runs * sum(counts)
 
     @cached_property
@@ -106,12 +106,12 @@ class TileMethod:
             channel += part.blocks * part.channels
         return np.concatenate(packed)
 
-    def emit(self, unit: Unit, operands: Operands, shortest: int) -> str:
+    def emit(self, unit: Unit, arguments: Arguments, shortest: int) -> str:
         source, parts = self.source, self._parts_for(shortest)
-        patch, target, records = operands.patch, operands.output, unit.constant("records", self._records)
-        pixels, trips = f"{operands.height} * {source.width}", {}
-        if not self._joins_rows(parts) and operands.height != "1":
-            pixels, trips = str(source.width), {"row": operands.height}
+        patch, target, records = arguments.patch, arguments.output, unit.constant("records", self._records)
+        pixels, trips = f"{arguments.height} * {source.width}", {}
+        if not self._joins_rows(parts) and arguments.height != "1":
+            pixels, trips = str(source.width), {"row": arguments.height}
             patch += f" + row * {source.window.y.stride * source.row_bytes}"
             target += f" + row * {source.width * parts[0].pixel_bytes}"
         if source.strip and source.groups > 1:

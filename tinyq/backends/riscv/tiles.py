@@ -1,13 +1,14 @@
 """The inner function of every convolution: a run of pixels times a matrix of weights, a register tile at a time."""
 
-from collections.abc import Callable
 from functools import lru_cache
+from itertools import cycle, islice
 
 from tinyq.backends.riscv.assembler import Assembler, Pointer, Variable
 from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
-from tinyq.backends.riscv.scaler import Scaler, multiply_tile
-from tinyq.backends.riscv.tiling import DENSE_UNROLL, Tiling
+from tinyq.backends.riscv.products import Operands, multiply_step
+from tinyq.backends.riscv.scaler import Scaler
+from tinyq.backends.riscv.tiling import Tiling
 
 
 @lru_cache(maxsize=1024)
@@ -29,8 +30,9 @@ class _TileWriter:
         parameters = ["const int8_t *input", "void *output", "const uint32_t *records", *counts]
         code = self.code = Assembler(tiling.scaling.target, parameters, min(tiling.registers + 8, len(REGISTERS)))
         self.input, self.records = Pointer(code, code.arguments[0]), Pointer(code, code.arguments[2])
-        self.step_end, self.output, self.row_end = self._ranked(1), self._ranked(2, code.arguments[1]), self._ranked(4)
-        self.header = self._ranked(6, code.new("mv", self.records.register)) if tiling.uniform else None
+        self.step_end = self._ranked(1 if tiling.loop.trips else len(REGISTERS))
+        self.output = self._ranked(2, code.move_aside(code.arguments[1]))
+        self.header = self._ranked(5, code.new("mv", self.records.register)) if tiling.uniform else None
 
     def _ranked(self, rank: int, register: str | None = None) -> Variable:
         return self.code.variable(register, on_stack=len(REGISTERS) - self.tiling.registers < rank)
@@ -49,30 +51,20 @@ class _TileWriter:
 
     def _one_pixel(self) -> None:
         code, tiling = self.code, self.tiling
-        blocks, length = code.arguments[3:]
-
-        def sum_rounds(totals: list[list[str]]) -> None:
-            with self.step_end.opened(read=False, write=True) as end:
-                code.op("add", end, self.input.register, length)
-            self.records.settle()
-            with code.until(self.step_end, "rounds", self.input, self.records):
-                for _ in range(DENSE_UNROLL):
-                    self._step(totals)
-            code.op("sub", self.input.register, self.input.register, length)
-
+        blocks, self.length = map(code.move_aside, code.arguments[3:])
         if tiling.rounds:
-            code.add_product(length, "zero", length, DENSE_UNROLL * tiling.scaling.lanes)
+            code.add_product(self.length, "zero", self.length, tiling.loop.group * tiling.input_strides[0])
         with code.countdown(blocks, "blocks", self.records, self.input):
-            self._block(sum_rounds if tiling.rounds else self._sum_patch)
+            self._block()
 
     def _run(self) -> None:
         code, tiling, stride = self.code, self.tiling, self.tiling.patches.pixel_stride
-        block_end, count = self._ranked(3), self._ranked(5, code.arguments[3])
+        block_end, count = self._ranked(3), self._ranked(4, code.arguments[3])
         with block_end.opened(read=False, write=True) as end:
             code.add_constant(end, self.records.register, tiling.blocks * tiling.record_bytes)
         with code.loop("tiles") as top:
             with code.until(block_end, tiling.blocks, self.records, self.input):
-                self._block(self._sum_patch)
+                self._block()
             self.records.advance(-tiling.blocks * tiling.record_bytes)
             self.input.advance(tiling.pixels * stride)
             self.records.settle()
@@ -95,7 +87,7 @@ class _TileWriter:
                 code.add_product(output, output, back, tiling.pixel_bytes)
             code.branch_back("beq", "zero", "zero", top)
 
-    def _block(self, add_products: Callable[[list[list[str]]], None]) -> None:
+    def _block(self) -> None:
         """Advances the records and the output by a block."""
         code, tiling = self.code, self.tiling
         totals = [[code.take_plain() for _ in range(tiling.channels)] for _ in range(tiling.pixels)]
@@ -104,37 +96,54 @@ class _TileWriter:
             for other in others:
                 code.op("mv", other, bias)
         self.records.advance(4 * tiling.channels)
-        add_products(totals)
+        self._sum_patch(totals)
         self.records.advance(-tiling.steps * tiling.scaling.lanes * tiling.channels % 4)
         self._store(totals)
         self.records.advance(tiling.record_bytes - tiling.scales_offset)
-        code.release(*(total for line in totals for total in line))
 
     def _sum_patch(self, totals: list[list[str]]) -> None:
-        code, tiling, patches = self.code, self.tiling, self.tiling.patches
-        step_bytes, pointers = tiling.scaling.lanes * tiling.channels, (self.records, self.input)
+        """Advances the records past the weights."""
+        code, tiling, loop, lanes = self.code, self.tiling, self.tiling.loop, self.tiling.scaling.lanes
+        strides, step_bytes = cycle(tiling.input_strides), lanes * tiling.channels
 
-        def row() -> None:
-            code.sweep(tiling.row_steps, step_bytes, pointers, lambda: self._step(totals), tiling.unroll, self.step_end)
-            self.input.advance(patches.row_stride - tiling.row_steps * tiling.scaling.lanes)
+        def side(pointer: Pointer, count: int, stride: int, ring: int) -> Operands:
+            offsets, ahead = [index * stride for index in range(count)], min(count, ring - 1) if code.simd else 0
+            return Operands(code, "lw" if code.simd else "lb", pointer, offsets, ring, ahead)
 
-        rows_in_line = tiling.unroll // tiling.row_steps
-        code.sweep(patches.rows, tiling.row_steps * step_bytes, pointers, row, rows_in_line, self.row_end)
-        self.input.advance(-patches.rows * patches.row_stride)
+        weights = side(self.records, tiling.channels, lanes, tiling.rings[1])
+        inputs = side(self.input, tiling.pixels, tiling.patches.pixel_stride, tiling.rings[0])
 
-    def _step(self, totals: list[list[str]]) -> None:
-        tiling, scaling = self.tiling, self.tiling.scaling
-        load = "lw" if scaling.simd else "lb"
-        inputs = [(load, self.input, pixel * tiling.patches.pixel_stride) for pixel in range(tiling.pixels)]
-        weights = [(load, self.records, channel * scaling.lanes) for channel in range(tiling.channels)]
-        multiply_tile(self.code, totals, inputs, weights)
-        self.input.advance(scaling.lanes)
-        self.records.advance(scaling.lanes * tiling.channels)
+        def steps(count: int, is_last: bool = False) -> None:
+            for _ in range(count):
+                multiply_step(code, totals, (inputs, next(strides)), (weights, step_bytes), is_last)
+
+        steps(loop.head)
+        if loop.trips:
+            with self.step_end.opened(read=False, write=True) as end:
+                if tiling.rounds:
+                    code.op("add", end, self.input.register, self.length)
+                else:
+                    code.add_constant(end, self.records.register, loop.trips * loop.group * step_bytes)
+            pointers = (self.input, self.records) if tiling.rounds else (self.records, self.input)
+            leads = self.input.lead, self.records.lead
+            with code.until(self.step_end, "rounds" if tiling.rounds else loop.trips, *pointers):
+                steps(loop.group - 1)
+                if code.simd:  # the pointers move while there are still products to pair with
+                    self.input.settle(leads[0] + tiling.input_strides[(loop.head - 1) % len(tiling.input_strides)])
+                    self.records.settle(leads[1] + step_bytes)
+                steps(1)
+        steps(loop.tail, is_last=True)
+        weights.close()
+        inputs.close()
+        if tiling.rounds:
+            code.op("sub", self.input.register, self.input.register, self.length)
+        moved = tiling.steps - tiling.rounds * loop.group
+        self.input.advance(-sum(islice(cycle(tiling.input_strides), moved)))
 
     def _store(self, totals: list[list[str]]) -> None:
         code, tiling, scaling = self.code, self.tiling, self.tiling.scaling
-        by_words = scaling.is_offset_binary and tiling.word_aligned and tiling.channels % 4 == 0
-        scaler = Scaler(code, scaling)
+        by_words = scaling.simd and scaling.item_bytes == 1 and tiling.word_aligned and tiling.channels % 4 == 0
+        scaler = Scaler(code, scaling, by_words=by_words)
         if self.header:
             with self.header.opened() as register:
                 header = Pointer(code, register)
@@ -147,17 +156,17 @@ class _TileWriter:
                     shifts = 4 * tiling.channels + scaling.shift_bytes * channel
                     scaler.load_channel((self.records, 4 * channel), (self.records, shifts))
                 for pixel, line in enumerate(totals):
-                    offset = pixel * tiling.pixel_bytes + channel * scaling.item_bytes
-                    if not by_words:
-                        scaler.store(line[channel], output[offset])
-                        continue
-                    scaler.scale(line[channel])
-                    if channel % 4:
-                        code.op("insb", line[channel - channel % 4], line[channel], channel % 4)
+                    offset, lane = pixel * tiling.pixel_bytes + channel * scaling.item_bytes, channel % 4
+                    if by_words:
+                        scaler.pack(line[channel - lane], line[channel], lane)
                     else:
+                        scaler.store(line[channel], output[offset])
+                    if by_words and not lane:
                         words.append((line[channel], offset))
-            if words:
-                scaler.store_words(words, output)
+                    else:
+                        code.release(line[channel])
+            scaler.store_words(words, output)
+            code.release(*(word for word, _ in words))
             scaler.close()
             output.advance(tiling.channels * scaling.item_bytes)
             output.settle()

@@ -1,6 +1,9 @@
 """How a convolution is cut into register tiles, and how its constants are laid out for them."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +12,16 @@ from tinyq.backends.riscv.scaling import Constants, Form, Scaling, pack_records
 from tinyq.graph import Array
 from tinyq.integers import ceil_div, round_up
 
-DENSE_UNROLL = 8
+_DENSE_UNROLL = 8
+
+
+class Loop(NamedTuple):
+    """A patch's steps: some in line, then a loop over groups of them, and then some more in line."""
+
+    head: int
+    trips: int
+    group: int
+    tail: int
 
 
 @dataclass(frozen=True)
@@ -62,27 +74,71 @@ class Tiling:
         return self.header_bytes + self.blocks * self.record_bytes
 
     @property
-    def registers(self) -> int:
-        """Two pointers and the sums need registers throughout. The operands and the scaler take turns at the rest."""
-        operands = min(self.pixels, self.channels) + (2 if self.scaling.simd else 4)  # one side held, one streaming
-        return 2 + self.pixels * self.channels + max(operands, 7 if self.scaling.form is Form.GENERAL else 6)
+    def is_by_columns(self) -> bool:
+        """Whether steps go down a patch's columns. One loop then covers the patch, with its shorter side in line."""
+        return 1 < self.patches.rows <= self.row_steps
 
     @property
-    def unroll(self) -> int:
-        """The steps that are written in line."""
+    def input_strides(self) -> list[int]:
+        """From each step's inputs to the next one's. The list repeats."""
+        patches, lanes = self.patches, self.scaling.lanes
+        if patches.rows == 1:
+            return [lanes]
+        count, inner, outer = self.row_steps, lanes, patches.row_stride
+        if self.is_by_columns:
+            count, inner, outer = patches.rows, outer, inner
+        return [inner] * (count - 1) + [outer - (count - 1) * inner]
+
+    @property
+    def rings(self) -> tuple[int, int]:
+        """The registers for inputs and for weights. A side with one for each operand is held, and the other streams.
+
+        With SIMD a load must be three cycles ahead of its use, so the rings are longer beside a short side.
+        """
+        pixels, channels = self.pixels, self.channels
+        if not self.scaling.simd:
+            return (pixels, 2) if channels > pixels else (min(pixels, 2), channels)
+        if channels > 4:
+            return 2 * pixels, 4 if pixels == 1 else 2
+        if channels > 2:
+            return 3 if pixels == 3 else 2, channels
+        return max(pixels, 2), 2 * channels
+
+    @property
+    def registers(self) -> int:
+        """Two pointers and the sums need registers throughout. The operands and the scaler take turns at the rest."""
+        operands = sum(self.rings) + (0 if self.scaling.simd else 2)
+        return 2 + self.pixels * self.channels + max(operands, 7 if self.scaling.form is Form.GENERAL else 6)
+
+    @cached_property
+    def loop(self) -> Loop:
+        """With SIMD, the last step stands after the loop, since it must not load ahead."""
         products = self.pixels * self.channels * (1 if self.scaling.simd else 2)
-        return self.loop_instructions // (products + self.pixels + self.channels)
+        in_line = self.loop_instructions // (products + self.pixels + self.channels)
+        tail, period = int(self.scaling.simd), len(self.input_strides)
+        if self.scaling.simd:
+            sides = zip((self.pixels, self.channels), self.rings, strict=True)
+            period = math.lcm(period, *(ring // math.gcd(count, ring) for count, ring in sides))
+            # A loop's own instructions fit in the slots that the products leave free, so a short one is as fast.
+            group = period * (2 if period == 1 and in_line > 3 else 1)
+        else:
+            most = _DENSE_UNROLL if self.pixels == 1 and in_line > 3 else max(in_line, period)
+            group = min(range(most - most % period, most // 2, -period), key=lambda size: self.steps % size)
+        trips, head = divmod(self.steps - tail, group)
+        is_short = trips < 1 if self.pixels == 1 else trips < 2 or self.steps <= in_line
+        return Loop(self.steps - tail, 0, 0, tail) if is_short else Loop(head, trips, group, tail)
 
     @property
     def rounds(self) -> int:
-        """Trips of a dense layer's inner loop, if that is the only thing in which its inputs differ from others'."""
-        is_plain = self.pixels == self.patches.rows == 1 and self.steps % DENSE_UNROLL == 0
-        return self.steps // DENSE_UNROLL if is_plain and self.unroll >= DENSE_UNROLL // 2 else 0
+        """Trips of a dense layer's inner loop, which are an argument, so that layers of other sizes share the code."""
+        return self.loop.trips if self.pixels == self.patches.rows == 1 else 0
 
     def pack(self, constants: Constants, first_channel: int) -> Array:
         own, lanes = slice(first_channel, first_channel + self.blocks * self.channels), self.scaling.lanes
-        weights = constants.weights[own].reshape(-1, self.patches.rows, self.patches.span)
+        weights: Array = constants.weights[own].reshape(-1, self.patches.rows, self.patches.span)
         weights = np.pad(weights, ((0, 0), (0, 0), (0, -self.patches.span % lanes)))
+        if self.is_by_columns:
+            weights = weights.reshape(len(weights), self.patches.rows, -1, lanes).transpose(0, 2, 1, 3)
         steps = weights.reshape(self.blocks, self.channels, -1, lanes).transpose(0, 2, 1, 3)
         fields = [constants.biases[own].reshape(self.blocks, -1), pack_records(steps)]
         scales = constants.multipliers[own], constants.shifts[own]

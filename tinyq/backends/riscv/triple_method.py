@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyq.backends.riscv import triples
 from tinyq.backends.riscv.listing import Listing
-from tinyq.backends.riscv.patches import Operands, PatchSource
+from tinyq.backends.riscv.patches import Arguments, PatchSource
 from tinyq.backends.riscv.scaling import Constants, Form, pack_records
 from tinyq.backends.riscv.triples import BATCH_CHANNELS, LANE_OFFSET
 from tinyq.codegen.unit import SELF, Unit
@@ -17,7 +17,7 @@ from tinyq.integers import ceil_div
 
 _TILES = (6, 4), (3, 8)  # pixels, channels
 _DRIVER_BYTES = 300
-_PIXEL_INSTRUCTIONS, _CALL_INSTRUCTIONS = 12, 8  # in the driver
+_PIXEL_CYCLES, _CALL_CYCLES = 12, 8  # in the driver
 _SHARING = 4  # how many layers are taken to share each function, for want of knowing
 
 
@@ -86,18 +86,18 @@ class TripleMethod:
         return 4 * triples.words_for(self.pixels) * (self.weights.shape[1] + self._chunks * BATCH_CHANNELS)
 
     @cached_property
-    def _tile_instructions(self) -> float:
+    def _tile_cycles(self) -> float:
         (channels, steps), patches, chunks = self.weights.shape, self.source.patches, self._chunks
         pack, multiply, finish = self._functions
         batches = ceil_div(channels, BATCH_CHANNELS)
-        each_chunk = multiply.instructions(blocks=self._blocks / batches, rounds=steps / chunks / self.unroll)
-        each_batch = chunks * (each_chunk + _CALL_INSTRUCTIONS)
-        each_batch += finish.instructions(channels=channels / batches, chunks=chunks) + _CALL_INSTRUCTIONS
-        packing = pack.instructions(rows=patches.rows, rounds=patches.span // self._pack_unroll)
-        return self.pixels * _PIXEL_INSTRUCTIONS + packing + batches * each_batch
+        each_chunk = multiply.cycles(blocks=self._blocks / batches, rounds=steps / chunks / self.unroll)
+        each_batch = chunks * (each_chunk + _CALL_CYCLES)
+        each_batch += finish.cycles(channels=channels / batches, chunks=chunks) + _CALL_CYCLES
+        packing = pack.cycles(rows=patches.rows, rounds=patches.span // self._pack_unroll)
+        return self.pixels * _PIXEL_CYCLES + packing + batches * each_batch
 
-    def instructions(self, height: int, shortest: int) -> int:
-        return 40 + round(ceil_div(height * self.source.width, self.pixels) * self._tile_instructions)
+    def cycles(self, height: int, shortest: int) -> int:
+        return 40 + round(ceil_div(height * self.source.width, self.pixels) * self._tile_cycles)
 
     @cached_property
     def _ordered_weights(self) -> Array:
@@ -112,15 +112,15 @@ class TripleMethod:
         ]
         return np.concatenate(pieces, axis=None)
 
-    def emit(self, unit: Unit, operands: Operands, shortest: int) -> str:
+    def emit(self, unit: Unit, arguments: Arguments, shortest: int) -> str:
         constants = self.constants
         biases = (constants.biases.astype(np.int64) - self._chunks * LANE_OFFSET).astype("<i4")
         weights = unit.constant("weights", self._ordered_weights)
         records = unit.constant("records", pack_records(biases, constants.multipliers).ravel())
         shifts = unit.constant("shifts", constants.shifts) if constants.shifts.size else f"(const uint8_t *){records}"
         return (
-            f"{self._driver(unit)}({operands.patch}, {operands.output}, {operands.height} * {self.source.width}, "
-            f"{weights}, {records}, {shifts}, {operands.scratch});"
+            f"{self._driver(unit)}({arguments.patch}, {arguments.output}, {arguments.height} * {self.source.width}, "
+            f"{weights}, {records}, {shifts}, {arguments.scratch});"
         )
 
     def _driver(self, unit: Unit) -> str:

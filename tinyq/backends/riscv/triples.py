@@ -12,7 +12,8 @@ from functools import lru_cache
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
-from tinyq.backends.riscv.scaler import Scaler, multiply_tile
+from tinyq.backends.riscv.products import Operands, multiply_step
+from tinyq.backends.riscv.scaler import Scaler
 from tinyq.backends.riscv.scaling import Form, Scaling
 from tinyq.targets import Target
 
@@ -69,12 +70,13 @@ def multiply_function(core: Target, pixels: int, channels: int, unroll: int) -> 
         for word, line in enumerate(totals):
             for total in line:
                 code.op("li", total, _STARTS[word % 2])
+        inputs = Operands(code, "lw", packed, range(0, 4 * words, 4), 2)
+        filters = Operands(code, "lb", weights, range(channels), channels if channels <= words else 2)
         with code.until(end, "rounds", packed, weights):
             for _ in range(unroll):
-                inputs = [("lw", packed, 4 * word) for word in range(words)]
-                multiply_tile(code, totals, inputs, [("lb", weights, channel) for channel in range(channels)])
-                packed.advance(4 * words)
-                weights.advance(channels)
+                multiply_step(code, totals, (inputs, 4 * words), (filters, channels))
+        inputs.close()
+        filters.close()
         start.fetch(packed.register)
         with sums.opened(write=True) as register:
             target = Pointer(code, register)
@@ -106,7 +108,7 @@ def finish_function(scaling: Scaling, pixels: int, is_chunked: bool) -> Listing:
     end, chunk_count = code.variable(channels, on_stack=False), code.variable(chunks, on_stack=True)
     if scaling.form is not Form.SIGNED:
         code.release(zero_point)
-    scaler = Scaler(code, scaling, zero_point if scaling.form is Form.SIGNED else None)
+    scaler = Scaler(code, scaling, zero_point if scaling.form is Form.SIGNED else "")
     mask = code.new("li", (1 << _LANE_BITS) - 1)
     with code.until(end, "channels", records, sums, shifts, *targets):
         bias = code.load("lw", records[0])

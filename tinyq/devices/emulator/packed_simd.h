@@ -56,6 +56,17 @@ static int packed_simd_execute(uint32_t word, uint32_t rs1, uint32_t rs2, uint32
             *rd = packed_simd_with_lane(*rd, lane, (uint32_t)((x > y) == (operation == 0x8A00007Fu) ? x : y));
         }
         return 1;
+    case 0x0E00107Fu: /* PKBB16 */
+        *rd = rs1 << 16 | (rs2 & 0xFFFFu);
+        return 1;
+    case 0x2E00107Fu: /* PKTT16 */
+        *rd = (rs1 & 0xFFFF0000u) | rs2 >> 16;
+        return 1;
+    case 0x4800107Fu: { /* KMADA */
+        const int64_t sum = (int64_t)(int32_t)*rd + (int64_t)(a >> 16) * (b >> 16) + (int16_t)rs1 * (int16_t)rs2;
+        *rd = (uint32_t)(sum < INT32_MIN ? INT32_MIN : sum > INT32_MAX ? INT32_MAX : sum);
+        return 1;
+    }
     case 0x1E00107Fu: /* PKBT16 */
         *rd = rs1 << 16 | rs2 >> 16;
         return 1;
