@@ -4,9 +4,10 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from tinyq.errors import ModelWarning, RequestError
 from tinyq.formats.samples import Samples, SampleSource, read_samples
@@ -17,7 +18,8 @@ from tinyq.graph import Array, Graph, Layer, Tensor
 from tinyq.options import BOUNDARIES, ROUNDINGS, require_choice
 from tinyq.reference import Reference
 
-FrontEnd = Callable[[bytes, str, str], Imported]  # of a file's bytes, a rounding and a boundary
+# Takes a file's bytes, a rounding and a boundary; and `outputs`, if the model is to end at other layers.
+FrontEnd = Callable[..., Imported]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +32,7 @@ class Model:
     io: str
     front_end: FrontEnd = field(default=import_model, repr=False)
     warnings: tuple[str, ...] = ()
+    last_layers: tuple[int, ...] = ()  # whose results replace the file's outputs
 
     def as_tflite(self, purpose: str) -> bytes:
         if self.front_end is not import_model:
@@ -53,38 +56,61 @@ class Model:
         )
 
 
+LayerNumbers = int | str | Sequence[int]
 ModelSource = Model | str | os.PathLike[str]
 
 
-def load(path: str | os.PathLike[str], *, rounding: str = ROUNDINGS[0], io: str = BOUNDARIES[0]) -> Model:
-    """Reads a .tflite file, or the C array that `xxd -i` makes of one."""
+def load(
+    path: str | os.PathLike[str], *, rounding: str = ROUNDINGS[0], io: str = BOUNDARIES[0], outputs: LayerNumbers = ()
+) -> Model:
+    """Reads a .tflite file, or the C array that `xxd -i` makes of one. `outputs` ends it at those layers."""
     if not isinstance(path, str | os.PathLike):
         raise RequestError(
             f"expected the path of a .tflite file, or what tinyq.load returns, found {type(path).__name__}"
         )
-    model = model_from_bytes(name_from_path(path), read_model_file(Path(path)), rounding=rounding, io=io)
+    model = model_from_bytes(
+        name_from_path(path), read_model_file(Path(path)), rounding=rounding, io=io, outputs=outputs
+    )
     for text in model.warnings:
         warnings.warn(text, ModelWarning, stacklevel=2)
     return model
 
 
 def model_from_bytes(
-    name: str, data: bytes, *, rounding: str = ROUNDINGS[0], io: str = BOUNDARIES[0], front_end: FrontEnd = import_model
+    name: str,
+    data: bytes,
+    *,
+    rounding: str = ROUNDINGS[0],
+    io: str = BOUNDARIES[0],
+    outputs: LayerNumbers = (),
+    front_end: FrontEnd = import_model,
 ) -> Model:
     require_choice("rounding", rounding, ROUNDINGS)
     require_choice("io", io, BOUNDARIES)
-    imported = front_end(data, rounding, io)
-    return Model(name, data, imported.graph, imported.layers, rounding, io, front_end, imported.warnings)
+    last = _layer_numbers(outputs)
+    imported = front_end(data, rounding, io, **({"outputs": last} if last else {}))
+    return Model(name, data, imported.graph, imported.layers, rounding, io, front_end, imported.warnings, last)
 
 
-def as_model(source: ModelSource, *, rounding: str | None = None, io: str | None = None) -> Model:
-    """Loads a path. A Model is taken as it is, unless another rounding or boundary is asked for."""
+def as_model(
+    source: ModelSource, *, rounding: str | None = None, io: str | None = None, outputs: LayerNumbers | None = None
+) -> Model:
+    """Loads a path. A Model is taken as it is, unless other options are asked for."""
+    asked = {"rounding": rounding, "io": io, "outputs": outputs}
+    given: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
     if not isinstance(source, Model):
-        return load(source, rounding=rounding or ROUNDINGS[0], io=io or BOUNDARIES[0])
-    rounding, io = rounding or source.rounding, io or source.io
-    if (rounding, io) == (source.rounding, source.io):
+        return load(source, **given)
+    own: dict[str, Any] = {"rounding": source.rounding, "io": source.io, "outputs": source.last_layers}
+    if own | given == own:
         return source
-    return model_from_bytes(source.name, source.data, rounding=rounding, io=io, front_end=source.front_end)
+    return model_from_bytes(source.name, source.data, front_end=source.front_end, **own | given)
+
+
+def _layer_numbers(outputs: LayerNumbers) -> tuple[int, ...]:
+    items = outputs.split(",") if isinstance(outputs, str) else outputs if isinstance(outputs, Iterable) else [outputs]
+    if not all(str(item).strip().isdecimal() for item in items):
+        raise RequestError(f"outputs are layers' numbers, as `inspect` shows them, such as 4 or 4,7; found {outputs!r}")
+    return tuple(map(int, items))
 
 
 def name_from_path(path: str | os.PathLike[str]) -> str:

@@ -1,6 +1,7 @@
 """The values that options take, default first. Imports nothing heavy, so that `--help` stays quick."""
 
 from collections.abc import Collection
+from typing import Any
 
 from tinyq.errors import RequestError
 
@@ -14,3 +15,8 @@ TOOLCHAINS = ("auto", "gcc", "zig")
 def require_choice(option: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise RequestError(f"unknown {option} {value!r}; choose one of {', '.join(choices)}")
+
+
+def pop_loading(settings: dict[str, Any]) -> dict[str, Any]:
+    """Takes out the options that decide which graph a file becomes: those of `as_model`."""
+    return {name: settings.pop(name) for name in ("rounding", "io", "outputs") if name in settings}

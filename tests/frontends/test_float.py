@@ -28,7 +28,14 @@ def weights_at_run_time(m, rng):
     return m.op("CONV_2D", [x, weights, m.input((4,), "float32")], m.like(x, (1, 4, 3, 4)), **options)
 
 
+def masked(m, rng):
+    x = m.input((2, 4), "float32")
+    y = m.op("ADD", [x, m.constant(np.float32([0, -np.inf, 1, np.inf]))], m.like(x))
+    return m.op("SOFTMAX", [y], m.like(x), beta=1.0)
+
+
 CASES = [
+    Case("masked", masked),
     floating("convolution", convolution, (2, 6, 5, 3), 8, 3, 2, activation="RELU6"),
     floating("convolution_dilated", convolution, (1, 7, 8, 5), 3, (2, 3), 1, 2, "VALID", bias_type=None),
     floating("convolution_grouped", convolution, (1, 1, 9, 6), 4, (1, 4), groups=2),

@@ -19,9 +19,10 @@ _INTERPRETERS = tuple(name for name in ROUNDINGS if name != "fpreq")  # each has
     "--with", "with_", type=click.Choice(_INTERPRETERS), help=f"The interpreter.  [default: {_INTERPRETERS[0]}]"
 )
 @options.rounding
+@options.outputs
 @options.sampling
 @options.as_json
-def compare(model: Path, inputs: Path | None, rounding: str | None, as_json: bool, **settings: Any) -> int:
+def compare(model: Path, inputs: Path | None, as_json: bool, **settings: Any) -> int:
     """Compare the reference with a desktop interpreter, tensor by tensor, on INPUTS or on seeded noise.
 
     The exit status is 1 if any tensor differs.
@@ -30,10 +31,9 @@ def compare(model: Path, inputs: Path | None, rounding: str | None, as_json: boo
     Example:
       tinyq compare kws.tflite --with litert --rounding litert
     """
-    from tinyq.model import as_model
     from tinyq.workflows.compare import compare
 
-    loaded = as_model(model, rounding=rounding)
+    loaded = options.load_model(model, settings)
     data = options.read_inputs(loaded, inputs) if inputs else None
     with progress_bar("Comparing") as progress:
         found = compare(loaded, data, progress=progress, **options.given(settings))

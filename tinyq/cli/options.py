@@ -38,6 +38,13 @@ def protect(output: Path | None, *sources: Path | None) -> None:
             raise RequestError(f"writing {output} would destroy a file that this command reads; choose another name")
 
 
+def load_model(path: Path, settings: dict[str, Any]) -> Model:
+    """Takes the options that it uses out of `settings`."""
+    from tinyq.model import as_model
+
+    return as_model(path, **options.pop_loading(settings))
+
+
 def read_inputs(model: Model, path: Path) -> Samples:
     data = model.read_samples(path)
     for doubt in data.doubts:
@@ -71,7 +78,8 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 
 rounding = choice("--rounding", options.ROUNDINGS, "Whose arithmetic to match.")
 io = choice("--io", options.BOUNDARIES, "int8 drops the conversions at a float or uint8 boundary.")
-loading = together(rounding, io)
+outputs = click.option("--outputs", metavar="N[,N...]", help="End the model at these layers, numbered as in inspect.")
+loading = together(rounding, io, outputs)
 
 target = choice("--target", TARGET_NAMES, "The core to write C for.")
 board = click.option("--board", metavar="NAME|DIR", help="A board from `tinyq boards`, or a folder; sets the target.")

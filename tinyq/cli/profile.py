@@ -31,8 +31,6 @@ def profile(
     model: Path,
     inputs: Path | None,
     html: Path | None,
-    rounding: str | None,
-    io: str | None,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -44,11 +42,10 @@ def profile(
     Example:
       tinyq profile kws.tflite test.npz --html kws.html
     """
-    from tinyq.model import as_model
     from tinyq.workflows.profile import profile
 
     options.protect(html, model, inputs)
-    loaded = as_model(model, rounding=rounding, io=io)
+    loaded = options.load_model(model, settings)
     data = options.read_inputs(loaded, inputs) if inputs else None
     with progress_bar("Profiling") as progress:
         found = profile(loaded, data, progress=progress, **options.given(settings))

@@ -38,8 +38,6 @@ def run(
     model: Path,
     inputs: Path,
     output: Path | None,
-    rounding: str | None,
-    io: str | None,
     samples: int | None,
     as_json: bool,
     **settings: Any,
@@ -53,14 +51,13 @@ def run(
       tinyq run kws.tflite test.npz -o outputs.npz
       tinyq run kws.tflite test.npz --target cortex-m4 --samples 100
     """
-    from tinyq.model import as_model
     from tinyq.workflows.run import run
     from tinyq.workflows.scoring import class_count
 
     if output and output.suffix.lower() not in (".npz", ""):
         raise RequestError(f"the outputs are saved as a NumPy archive; name it {output.with_suffix('.npz')}")
     options.protect(output, model, inputs)
-    loaded = as_model(model, rounding=rounding, io=io)
+    loaded = options.load_model(model, settings)
     data = options.read_inputs(loaded, inputs).first(samples)
     with progress_bar("Running") as progress:
         results = run(loaded, data, progress=progress, **options.given(settings))

@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 def verify(
     model: Path,
     inputs: Path | None,
-    rounding: str | None,
-    io: str | None,
     junit: Path | None,
     as_json: bool,
     **settings: Any,
@@ -48,13 +46,13 @@ def verify(
       tinyq verify kws.tflite --target cortex-m7
       tinyq verify kws.tflite test.npz --board stm32f746g-disco --port /dev/ttyACM0
     """
-    from tinyq.model import as_model, name_from_path
+    from tinyq.model import name_from_path
     from tinyq.workflows.verify import verify
 
     options.protect(junit, model, inputs)
     suite = f"tinyq.verify.{name_from_path(model)}"
     try:
-        loaded = as_model(model, rounding=rounding, io=io)
+        loaded = options.load_model(model, settings)
         data = options.read_inputs(loaded, inputs) if inputs else None
         with progress_bar("Verifying") as progress:
             verdict = verify(loaded, data, progress=progress, **options.given(settings))

@@ -39,11 +39,13 @@ def c_type(dtype: DTypeLike) -> str:
 
 
 def c_literal(value: Any, dtype: DTypeLike) -> str:
-    """Floats are hexadecimal, which no compiler can round differently, and must be finite.
+    """Floats are hexadecimal, which no compiler can round differently.
 
     A double is written as a long double, since -fsingle-precision-constant narrows a literal that has no suffix.
     """
     dtype = np.dtype(dtype)
+    if dtype.kind == "f" and not np.isfinite(value):  # as in an attention mask; INFINITY would need math.h
+        return f"({np.nan_to_num(np.sign(value))}f / 0.0f)"
     if dtype.kind == "f":
         digits = re.sub(r"\.?0*p", "p", float(value).hex())
         return f"{digits}f" if dtype.itemsize == 4 else f"(double){digits}L"

@@ -1,6 +1,6 @@
 """Rewrites a .tflite file with trained parameters, or with a new head. Layers go by index in the main subgraph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from tflite import ActivationFunctionType, BuiltinOptions
@@ -30,6 +30,16 @@ def with_parameters(data: bytes, parameters: Mapping[int, tuple[Array, Array]]) 
             file.set_operand(operator, _WEIGHTS, stored.but(Quantization=symmetric), weights)
         _set_bias(file, operator, bias)
     return file.finish()
+
+
+def with_only_layers(data: bytes, layers: Sequence[int], outputs: Sequence[int]) -> bytes:
+    """An interpreter looks up every operator code, so those that fall out of use are replaced too."""
+    file = TfliteWriter(data)
+    file.graph.Operators, file.model.SignatureDefs = [file.graph.Operators[index] for index in layers], None
+    used = {operator.OpcodeIndex for graph in file.model.Subgraphs for operator in graph.Operators or ()}
+    codes = file.model.OperatorCodes
+    codes[:] = [code if index in used else codes[min(used)] for index, code in enumerate(codes)]
+    return file.finish(outputs=outputs)
 
 
 def with_new_head(data: bytes, head: int, classes: int) -> bytes:

@@ -9,7 +9,7 @@ from tinyq.graph import Layer
 # A front end may word a remedy for its own format: see `Refusal.at`.
 QUANTIZE_FULLY = "quantize the original model again, to a full-integer one"
 EXPORT_AGAIN = "export the model again; this file is damaged, or was edited"
-REPLACE_LAYER = "build the layer from the operators in docs/operators.md, or cut the model before it"
+REPLACE_LAYER = "build the layer from the operators in docs/operators.md, or end the model before it with --outputs"
 SHRINK = "use a smaller model or a smaller input"
 FIX_SHAPES = "export the model with fixed shapes, so that the converter makes this operand a constant"
 CALIBRATE = "convert the model again with a representative dataset of real inputs"

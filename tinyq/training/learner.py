@@ -22,6 +22,8 @@ _MOST_CLASSES = 1 << 16
 def trainable_model(model: Model, classes: int | None, io: str | None = None) -> tuple[Model, Classifier]:
     """The model with float requantization, and with a new head if there are `classes`."""
     model.as_tflite("training")
+    if model.last_layers:
+        raise RequestError("a tuned file holds the whole model, so train it without --outputs")
     model = as_model(model, rounding="fpreq", io=io)
     classifier = find_classifier(model.graph)
     if classes is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from tinyq.errors import ToolError
 from tinyq.formats.samples import SampleSource
 from tinyq.graph import Array, Layer
-from tinyq.model import Model, ModelSource, as_model
+from tinyq.model import LayerNumbers, Model, ModelSource, as_model
 from tinyq.options import require_choice
 from tinyq.reference import Reference
 from tinyq.workflows.inputs import choose_inputs
@@ -103,13 +103,14 @@ def compare(
     *,
     with_: str = "tflm",
     rounding: str | None = None,
+    outputs: LayerNumbers | None = None,
     samples: int | None = None,
     seed: int = 0,
     progress: Callable[[int, int], None] | None = None,
 ) -> Comparison:
     """Runs both on the same samples, seeded ones by default, at the boundaries that the file has."""
     require_choice("interpreter", with_, INTERPRETERS)
-    model = as_model(model, rounding=rounding, io="model")
+    model = as_model(model, rounding=rounding, io="model", outputs=outputs)
     arrays = choose_inputs(model, inputs, samples, seed, DEFAULT_SAMPLES)
     interpreter, total = describe(with_), len(arrays[0])
     first, differing_outputs = None, 0

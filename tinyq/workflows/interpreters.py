@@ -11,6 +11,7 @@ from importlib import metadata
 import numpy as np
 
 from tinyq.errors import ToolError
+from tinyq.formats.tflite_edit import with_only_layers
 from tinyq.formats.tflite_writer import TfliteWriter
 from tinyq.graph import Array, Tensor
 from tinyq.model import Model
@@ -63,7 +64,10 @@ def _keeping_all_tensors(name: str, data: bytes, indices: Sequence[int]) -> byte
 def traces(name: str, model: Model, inputs: Sequence[Array]) -> Generator[dict[int, Array], None, None]:
     """For each sample in turn, the flat values of the model's `named_tensors`. State carries over."""
     indices = list(named_tensors(model))
-    data = _keeping_all_tensors(name, model.as_tflite("another interpreter"), indices)
+    data = model.as_tflite("another interpreter")
+    if model.last_layers:
+        data = with_only_layers(data, [layer.index for layer in model.layers], indices)
+    data = _keeping_all_tensors(name, data, indices)
     tensor_bytes = sum(tensor.nbytes for tensor in (*model.graph.inputs, *model.graph.producers))
     arena_bytes = _SPARE_ARENA_BYTES + len(data) + _ARENA_PER_TENSOR_BYTE * tensor_bytes
     command = [sys.executable, "-P", "-m", "tinyq.workflows.interpreter_child"]

@@ -15,6 +15,7 @@ from tinyq.formats.atomic import write_file
 from tinyq.formats.samples import Samples, SampleSource
 from tinyq.graph import Array, Graph
 from tinyq.model import Model, ModelSource, as_model
+from tinyq.options import pop_loading
 from tinyq.program import Program
 from tinyq.reference import Reference
 from tinyq.workflows.convert import as_program
@@ -64,7 +65,7 @@ def run(
         ) as device:
             results = run_on(device, program, data, progress)
     else:
-        loaded = as_model(model, rounding=conversion.pop("rounding", None), io=conversion.pop("io", None))
+        loaded = as_model(model, **pop_loading(conversion))
         unused = {"port": port, "emulate": emulate, "cflags": cflags, "toolchain": toolchain != "auto", **conversion}
         if flag := next((key.replace("_", "-") for key, value in unused.items() if value), None):
             raise RequestError(f"--{flag} means nothing to the NumPy reference; add --target or --board to run the C")

@@ -1,7 +1,9 @@
 """From the bytes of a .tflite file to a graph, or to every reason why there can be none."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
+from tinyq.errors import RequestError
 from tinyq.formats.tflite_file import FileOperator, Subgraph, parse_model
 from tinyq.frontends.boundary import Imported, finish_import
 from tinyq.frontends.tflite.diagnosis import WORDING, check_version, unknown_operator, wrong_type
@@ -15,11 +17,12 @@ from tinyq.layers.builder import Builder
 from tinyq.layers.rounding import NAMED_ROUNDINGS
 
 
-def import_model(data: bytes, rounding: str = "tflm", io: str = "model") -> Imported:
+def import_model(data: bytes, rounding: str = "tflm", io: str = "model", outputs: Sequence[int] = ()) -> Imported:
     file = parse_model(data)
     main, b = file.main, Builder(Layer(0, "", ""), NAMED_ROUNDINGS[rounding])
+    kept = _needed(main, outputs) if outputs else range(len(main.operators))
     scope = Scope(file, b, _lower_operator)
-    layers = tuple(_layer(main, index, operator) for index, operator in enumerate(main.operators))
+    layers = tuple(_layer(main, index, main.operators[index]) for index in kept)
     blockers: list[Blocker] = []
     inputs: list[Tensor] = []
     try:
@@ -27,8 +30,8 @@ def import_model(data: bytes, rounding: str = "tflm", io: str = "model") -> Impo
     except Refusal as refusal:
         blockers.append(refusal.at(None, WORDING))
         _assume_written(scope, main.inputs)
-    for operator, layer in zip(main.operators, layers, strict=True):
-        b.layer = layer
+    for layer in layers:
+        b.layer, operator = layer, main.operators[layer.index]
         try:
             _lower_operator(scope, operator)
         except Refusal as refusal:
@@ -36,11 +39,30 @@ def import_model(data: bytes, rounding: str = "tflm", io: str = "model") -> Impo
             _assume_written(scope, operator.outputs)
     if blockers:
         raise UnsupportedModel(blockers)
+    results = [tensor for index in outputs for tensor in main.operators[index].outputs] or main.outputs
     try:
-        graph = Graph(tuple(b.nodes), tuple(inputs), _outputs(scope))
+        graph = Graph(tuple(b.nodes), tuple(inputs), _outputs(scope, results))
     except Refusal as refusal:
         raise UnsupportedModel([refusal.at(None, WORDING)]) from None
     return finish_import(graph, layers, io, b.warning_lines())
+
+
+def _needed(main: Subgraph, last_layers: Sequence[int]) -> list[int]:
+    """The operators that those layers' results come from, in this run or, through a variable, in an earlier one."""
+    for index in last_layers:
+        if index >= len(main.operators):
+            raise RequestError(f"--outputs names layer {index}; the model's are 0 to {len(main.operators) - 1}")
+        if not main.operators[index].outputs or main.operators[index].kind == "VAR_HANDLE":
+            raise RequestError(f"--outputs names layer {index}, {main.operators[index].kind}, which gives no values")
+    writers: dict[int, list[int]] = {}
+    for index, operator in enumerate(main.operators):
+        for tensor in operator.inputs[:1] if operator.kind == "ASSIGN_VARIABLE" else operator.outputs:
+            writers.setdefault(tensor, []).append(index)
+    needed, waiting = set(), [*last_layers, *(i for i, own in enumerate(main.operators) if own.kind == "CALL_ONCE")]
+    while waiting:
+        needed.add(index := waiting.pop())
+        waiting += [writer for tensor in main.operators[index].inputs for writer in writers.pop(tensor, ())]
+    return sorted(needed)
 
 
 def _lower_operator(scope: Scope, operator: FileOperator) -> None:
@@ -79,8 +101,8 @@ def _inputs(scope: Scope) -> list[Tensor]:
     return [scope.tensors[index] for index in main.inputs]
 
 
-def _outputs(scope: Scope) -> tuple[Tensor, ...]:
-    outputs = tuple(map(scope.read, scope.subgraph.outputs))
+def _outputs(scope: Scope, indices: Sequence[int]) -> tuple[Tensor, ...]:
+    outputs = tuple(map(scope.read, indices))
     require(all(tensor.size for tensor in outputs), "no output is empty", "an empty one")
     return outputs
 
