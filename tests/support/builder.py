@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 
 import flatbuffers
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tinyq.formats.tflite_schema import OPERATOR_NAMES, OPTIONS, OPTIONS_NAMES, TYPE_NAMES
 
 _OPERATOR_CODES = {name: number for number, name in OPERATOR_NAMES.items()}
 _OPTIONS_CODES = {name: number for number, name in OPTIONS_NAMES.items()}
-_TYPE_CODES = {name: number for number, name in TYPE_NAMES.items()}
-INT32 = _TYPE_CODES["int32"]
+TYPE_CODES = {name: number for number, name in TYPE_NAMES.items()}
+INT32 = TYPE_CODES["int32"]
 _SLOT_TYPES = {"b": "Int8", "B": "Uint8", "i": "Int32", "f": "Float32", "?": "Bool", "offset": "UOffsetTRelative"}
 
 
@@ -128,7 +129,7 @@ class _Writer:
         return {6: self.tables([self.table(entry)])}
 
     def tensor(self, operand):
-        fields = {0: self.vector(operand.shape), 1: ("b", _TYPE_CODES[operand.type]), 3: self.text(operand.name)}
+        fields = {0: self.vector(operand.shape), 1: ("b", TYPE_CODES[operand.type]), 3: self.text(operand.name)}
         if operand.data is not None:
             fields[2] = self.buffer(operand.data.tobytes())
         if operand.sparsity:
@@ -158,6 +159,8 @@ class _Writer:
         fields |= {2: self.indices(outputs), 8: self.indices(intermediates)}
         name, specs = OPTIONS.get(code[0], ("NONE", ()))
         slots = {spec.name: slot for slot, spec in enumerate(specs)}
+        if code[0] == "CUSTOM" and options:
+            fields[5] = self.vector(list(flexbuffers.Dumps(options)), np.uint8)
         if specs:
             own = self.table({slots[key]: self.option(specs[slots[key]], value) for key, value in options.items()})
             fields |= {3: ("B", _OPTIONS_CODES[name]), 4: ("offset", own)}

@@ -7,6 +7,7 @@ from tests.support.composite_cases import COMPOSITE_CASES
 from tests.support.elementwise_cases import ELEMENTWISE_CASES, unary
 from tests.support.layers import case, convolution, dense, depthwise, pool, reduction, softmax, source
 from tests.support.movement_cases import MOVEMENT_CASES
+from tests.support.signal_cases import SIGNAL_CASES
 
 ACTIVATIONS = ("NONE", "RELU", "RELU6", "RELU_N1_TO_1")
 
@@ -142,4 +143,5 @@ REDUCTION_CASES = [
 ]
 
 CASES = {case.name: case for case in (*FILTER_CASES, *REDUCTION_CASES, *ELEMENTWISE_CASES, *MOVEMENT_CASES)}
+CASES |= {case.name: case for case in SIGNAL_CASES}
 CASES |= COMPOSITE_CASES

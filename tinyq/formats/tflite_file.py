@@ -10,6 +10,7 @@ from tinyq.errors import RequestError
 from tinyq.formats.tflite_array import byte_arrays
 from tinyq.formats.tflite_flatbuffer import DamagedModel, Flatbuffer, Table
 from tinyq.formats.tflite_schema import OPERATOR_NAMES, OPTIONS, OPTIONS_NAMES, TYPE_NAMES, Field
+from tinyq.formats.tflite_signal import SIGNAL_OPTIONS, signal_options
 from tinyq.graph import Array, Shape
 
 MAX_FILE_BYTES = 64 << 20
@@ -78,7 +79,7 @@ class FileTensor:
 class FileOperator:
     """Tensors go by index, with -1 for an input left out. `options` has every field that the schema module lists."""
 
-    kind: str  # "CONV_2D", ...; "CUSTOM" has a `custom_name`
+    kind: str  # "CONV_2D", ...; "CUSTOM" has a `custom_name`, which is the kind of a signal operator
     custom_name: str
     version: int
     inputs: tuple[int, ...]
@@ -188,7 +189,10 @@ def _subgraph(
     def operator(own: Table) -> FileOperator:
         code = codes[_check_index("operator code", own.scalar(0, "I"), len(codes))]
         operands = indices(own, 1, lowest=-1), indices(own, 2), indices(own, 8, lowest=-1)
-        return FileOperator(*code, *operands, _options(code[0], own), own.vector(5, "B").tobytes())
+        custom = own.vector(5, "B").tobytes()
+        if code[0] == "CUSTOM" and code[1] in SIGNAL_OPTIONS:
+            return FileOperator(code[1], *code[1:], *operands, signal_options(code[1], custom), custom)
+        return FileOperator(*code, *operands, _options(code[0], own), custom)
 
     return Subgraph(tensors, tuple(map(operator, table.tables(3))), indices(table, 1), indices(table, 2))
 

@@ -107,9 +107,18 @@ def multiply(b: Builder, first: Tensor, second: Tensor, wanted: Output, *, activ
     return b.map(product, [first, second], output, ScaledProduct((zero_value(first), zero_value(second)), scaling))
 
 
+def _signed_quotient(x: Expr, y: Expr) -> Expr:
+    """Of the int32s that two uint32s stand for. Dividing the lowest by -1 wraps, where C would trap."""
+    divisor = y.cast(np.int32)
+    quotient = (x.cast(np.int32) / select(y + 1 < 2, 1, divisor)).cast(np.uint32)
+    return select(divisor.equals(-1), 0 - x, quotient)
+
+
 def divide(b: Builder, first: Tensor, second: Tensor, wanted: Output, *, activation: str = "NONE") -> Tensor:
     """An int8 is multiplied by a fixed-point reciprocal. A divisor of 0, which stops the interpreters, counts as 1."""
     output = _output(b, first, second, wanted)
+    if first.dtype == np.int32:
+        return _plain(b, _signed_quotient, first, second, output, activation)
     if _is_plain(first):
         return _plain(b, operator.truediv, first, second, output, activation)
     scales = _scales(first, second, output)

@@ -9,12 +9,14 @@ from tinyq.backends.kernel import Kernel
 from tinyq.backends.portable import (
     backward,
     elementwise,
+    fft,
     filters,
     float_filters,
     movement,
     pooling,
     reduction,
     resampling,
+    spectrum,
 )
 from tinyq.graph import Node
 from tinyq.ops.convolution import Filter
@@ -24,6 +26,8 @@ from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take
 from tinyq.ops.pooling import Pool
 from tinyq.ops.reduction import Reduction
 from tinyq.ops.resampling import Bilinear
+from tinyq.ops.signal.fft import RealFft
+from tinyq.ops.signal.spectrum import AutoScale, BandSums, ComplexMap
 from tinyq.targets import Target
 
 _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
@@ -36,6 +40,10 @@ _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
     Concatenate: movement.concatenate,
     Pad: movement.pad,
     Take: movement.take,
+    RealFft: fft.kernel,
+    AutoScale: spectrum.auto_scale,
+    ComplexMap: spectrum.complex_map,
+    BandSums: spectrum.band_sums,
 }
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tinyq.formula import float_math
 from tinyq.formula.expression import Expr
-from tinyq.frontends.tflite import adapters, hybrid, shapes, variables
+from tinyq.frontends.tflite import adapters, hybrid, shapes, signal, variables
 from tinyq.frontends.tflite.scope import Lower, Operands
 from tinyq.frontends.tflite.tensors import PACKED
 from tinyq.graph import Tensor
@@ -25,6 +25,7 @@ from tinyq.layers import (
 from tinyq.layers.activations import unary
 from tinyq.layers.batch_matmul import batch_matmul
 from tinyq.layers.builder import Builder
+from tinyq.layers.signal import framing, loudness, spectra
 
 _INT8 = ("int8",)
 _MOVABLE = ("int8", "int16", "int32", "int64", "float32", "bool")
@@ -32,6 +33,10 @@ _FLOAT = ("float32",)
 _INT8_OR_FLOAT = ("int8", "float32")
 _REAL = ("int8", "int16", "float32")
 _NUMERIC = ("int8", "int16", "int32", "float32")
+_INT16 = ("int16",)
+_UINT32 = ("uint32",)
+_SAMPLES = ("int16", "int32", "float32")
+_UNSET = "a result that is not valid yet may differ, since tflite-micro leaves it unset"
 _BOOL = ("bool",)
 _COMPARABLE = ("int8", "int32", "int64", "float32")
 _AS_LITERT = "int8 as LiteRT has it; tflite-micro has only float32"
@@ -86,8 +91,8 @@ LOWERINGS: dict[str, Lowering] = {
     "MUL": Lowering(_call(arithmetic.multiply, tensors=2), _NUMERIC),
     "DIV": Lowering(
         _call(arithmetic.divide, tensors=2),
-        _INT8_OR_FLOAT,
-        "an int8 divisor of 0 counts as one step; a tiny quotient is 0, where the interpreters overflow",
+        ("int8", "int32", "float32"),
+        "an integer divisor of 0 counts as one step; a tiny int8 quotient is 0, where the interpreters overflow",
     ),
     "ADD_N": Lowering(lambda b, o: arithmetic.add_floats(b, o.inputs(), o.wanted()), _FLOAT),
     "SQUARED_DIFFERENCE": Lowering(_call(arithmetic.squared_difference, tensors=2), _NUMERIC),
@@ -144,7 +149,7 @@ LOWERINGS: dict[str, Lowering] = {
         hybrid.dequantize, ("int8", "uint8", "int16", *PACKED), "a constant is expanded at conversion"
     ),
     "DENSIFY": Lowering(hybrid.densify, limits="expanded at conversion"),
-    "CAST": Lowering(adapters.cast, ("uint8", *_MOVABLE)),
+    "CAST": Lowering(adapters.cast, ("uint8", "uint32", *_MOVABLE)),
     "RESHAPE": Lowering(shapes.reshape, _MOVABLE),
     "SQUEEZE": Lowering(shapes.squeeze, _MOVABLE),
     "EXPAND_DIMS": Lowering(shapes.expand_dims, _MOVABLE),
@@ -172,6 +177,20 @@ LOWERINGS: dict[str, Lowering] = {
         adapters.sequence_lstm, _REAL, "four gates; no peephole, projection or layer normalization", has_weights=True
     ),
     "SVDF": Lowering(adapters.svdf, _INT8, "int8 or int16 state"),
+    "SignalFramer": Lowering(signal.framer, _INT16, _UNSET),
+    "SignalStacker": Lowering(signal.stacker, _INT16, _UNSET),
+    "SignalDelay": Lowering(_call(framing.delay), _INT16),
+    "SignalOverlapAdd": Lowering(_call(framing.overlap_add), ("int16", "float32")),
+    "SignalWindow": Lowering(_call(spectra.window, tensors=2), _INT16),
+    "SignalFftAutoScale": Lowering(signal.auto_scale, _INT16),
+    "SignalRfft": Lowering(_call(spectra.real_fft), _SAMPLES, f"a length that is {spectra.FFT_LENGTHS}"),
+    "SignalIrfft": Lowering(_call(spectra.inverse_real_fft), _SAMPLES, "as `SignalRfft`"),
+    "SignalEnergy": Lowering(_call(spectra.energy), _INT16, "0 for the other bins, which tflite-micro leaves unset"),
+    "SignalFilterBank": Lowering(signal.filter_bank, _UINT32, "constant weights"),
+    "SignalFilterBankSquareRoot": Lowering(_call(loudness.square_root, tensors=2), ("uint64",)),
+    "SignalFilterBankSpectralSubtraction": Lowering(signal.spectral_subtraction, _UINT32),
+    "SignalPCAN": Lowering(signal.pcan, _UINT32, "a constant table"),
+    "SignalFilterBankLog": Lowering(_call(loudness.logarithm), _UINT32),
     "CALL_ONCE": Lowering(variables.call_once, limits="before any use of a variable"),
     "VAR_HANDLE": Lowering(variables.handle),
     "READ_VARIABLE": Lowering(variables.read),

@@ -14,7 +14,8 @@ _LONGEST_NAME = 1000
 
 # Types that only constants have, and what they are widened to.
 PACKED: dict[str, np.dtype] = {"int2": np.dtype(np.int8), "int4": np.dtype(np.int8), "float16": np.dtype(np.float32)}
-DTYPES = {name: np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "int64", "float32")} | PACKED
+DTYPES = {name: np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "float32")}
+DTYPES |= PACKED
 DTYPES["bool"] = np.dtype(np.uint8)
 
 

@@ -1,0 +1,1 @@
+"""Operators on sampled signals and their spectra."""
