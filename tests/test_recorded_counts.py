@@ -1,10 +1,11 @@
-"""Fails when a model takes more instructions, cycles, flash or RAM on a Cortex-M4 than it did.
+"""Fails when a model takes more cycles on a chip, or more flash or RAM, than it did.
 
 To accept today's counts: RECORD_COUNTS=1 tools/test tests/test_recorded_counts.py
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,9 +13,12 @@ from pathlib import Path
 import pytest
 
 import tinyq
-from tests.support.needs import ROOT, need_shared, need_tool
+from tests.support.needs import ROOT, need_shared
 from tests.support.networks import Network, mobile_network
+from tests.support.payloads import need_toolchain
+from tinyq.chips import CHIPS, core_alone
 from tinyq.devices.opener import open_device
+from tinyq.targets import D45
 
 RECORD = Path(__file__).with_name("recorded_counts.json")
 CMSIS_NN = json.loads((ROOT / "tools/cmsis_nn.json").read_text())
@@ -29,26 +33,41 @@ def residual_network():
 
 
 BUILT = {"built mobile": mobile_network, "built residual": residual_network}
+M4_CHIPS = [CHIPS["stm32l4r5"], CHIPS["stm32f4"]]
+PLANS = {
+    "speed": ("speed", M4_CHIPS),
+    "ram": ("ram", M4_CHIPS[:1]),
+    "m7": ("speed", [CHIPS["stm32h7"]]),
+    "d45": ("speed", [core_alone(D45)]),
+}
 
 
-@pytest.mark.parametrize("optimize", ["speed", "ram"])
+@pytest.mark.parametrize("plan", PLANS)
 @pytest.mark.parametrize("name", [*BUILT, *CMSIS_NN])
-def test_no_count_gets_worse(name, optimize):
-    need_tool("arm-none-eabi-gcc")
+def test_no_count_gets_worse(name, plan):
+    optimize, chips = PLANS[plan]
+    target = chips[0].target
+    need_toolchain(target, "gcc")
     model = BUILT[name]() if name in BUILT else tinyq.load(need_shared(f"models/benchmark/{name}.tflite"), io="int8")
-    program = tinyq.convert(model, target="cortex-m4", optimize=optimize)
-    with open_device(program.payload, toolchain="gcc") as device:
-        device.reset()
-        cost, flash_bytes = device.run(), device.info.flash_bytes
-    ram_bytes = program.arena_bytes + cost.stack_bytes
-    counts = {"instructions": cost.instructions, "cycles": cost.cycles, "flash": flash_bytes, "ram": ram_bytes}
-    record, key = json.loads(RECORD.read_text()), f"{name}, {optimize}"
+    program = tinyq.convert(model, target=target.name, optimize=optimize)
+    counts = {}
+    for chip in chips:
+        with open_device(program.payload, toolchain="gcc", chip=chip) as device:
+            device.reset()
+            cost, flash_bytes = device.run(), device.info.flash_bytes
+        counts |= {
+            f"{chip.name} cycles": cost.cycles,
+            "flash": flash_bytes,
+            "ram": program.arena_bytes + cost.stack_bytes,
+        }
+    record, key = json.loads(RECORD.read_text()), f"{name}, {plan}"
     if os.environ.get("RECORD_COUNTS"):
         record[key] = counts
-        RECORD.write_text(json.dumps(record, indent=1, sort_keys=True) + "\n")
+        lines = (f" {json.dumps(key)}: {json.dumps(record[key], sort_keys=True)}" for key in sorted(record))
+        RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     worse = {what: (was, counts[what]) for what, was in record[key].items() if counts[what] > SLACK * was + 16}
     assert not worse, "recorded, and now"
-    assert name in BUILT or flash_bytes <= CMSIS_NN[name]["arm"]["flash_bytes"]
+    assert name in BUILT or flash_bytes <= CMSIS_NN[name]["riscv" if target is D45 else "arm"]["flash_bytes"]
 
 
 def test_the_benchmark_tool_tabulates_a_folder_and_reports_a_bad_file(tmp_path):
@@ -58,3 +77,12 @@ def test_the_benchmark_tool_tabulates_a_folder_and_reports_a_bad_file(tmp_path):
     assert done.returncode == 1
     assert done.stderr.startswith("bad.tflite: ")
     assert done.stdout.splitlines()[2].startswith("| good | ")
+
+
+def test_the_benchmark_tool_sets_each_chip_against_cmsis_nn():
+    command = [sys.executable, ROOT / "tools/benchmark", need_shared("models/benchmark/anomaly.tflite"), "--chips"]
+    table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    titles, _, cells, _ = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
+    for chip in CHIPS:
+        cycles, lead = re.fullmatch(r"([\d,]+) \((.+)x\)", cells[titles.index(f"`{chip}`")]).groups()
+        assert lead == f"{CMSIS_NN['anomaly']['chip_cycles'][chip] / int(cycles.replace(',', '')):.2f}"

@@ -1,4 +1,4 @@
-"""The cores that tinyq writes C for, and the chips that are built on them.
+"""The cores that tinyq writes C for.
 
 This is the one place that knows a target by name. Everything else asks the record what it needs to know. It imports
 nothing heavy, so that `--help` stays quick.
@@ -65,6 +65,21 @@ class BackEnd(Enum):
     RISCV = auto()
 
 
+class Pipeline(Enum):
+    """A model of a core's cycles in the built-in emulator, whose hooks.c has the same numbers."""
+
+    M0PLUS_TABLE = 1
+    M4_TABLE = 2
+    M4 = 3
+    M7 = 4
+    D45 = 5
+
+    @property
+    def is_table(self) -> bool:
+        """A table prices instructions without following their addresses, so it knows of no flash."""
+        return self in (Pipeline.M0PLUS_TABLE, Pipeline.M4_TABLE)
+
+
 @dataclass(frozen=True)
 class Flags:
     """For each of the two compilers."""
@@ -82,6 +97,7 @@ class Target:
     back_ends: tuple[BackEnd, ...] = field(default=(), repr=False)
     unicorn_core: str = field(default="", repr=False)  # the name of its constant in the built-in emulator
     lanes: int = field(default=4, repr=False)  # channels that its kernels take at once, and so like a multiple of
+    pipeline: Pipeline | None = field(default=None, repr=False)  # with none, only instructions are counted
 
     def __str__(self) -> str:
         return self.name
@@ -126,6 +142,7 @@ CORTEX_M4 = Target(
     Feature.DSP,
     (BackEnd.ARM_DSP,),
     "UC_CPU_ARM_CORTEX_M4",
+    pipeline=Pipeline.M4_TABLE,
 )
 CORTEX_M7 = Target(
     "cortex-m7",
@@ -134,6 +151,7 @@ CORTEX_M7 = Target(
     Feature.DSP | Feature.DUAL_ISSUE,
     (BackEnd.ARM_DSP,),
     "UC_CPU_ARM_CORTEX_M7",
+    pipeline=Pipeline.M7,
 )
 CORTEX_M33 = Target(
     "cortex-m33",
@@ -145,7 +163,9 @@ CORTEX_M33 = Target(
 )
 # The M55 runs all that the M33 does. Its own flags would let compilers use instructions that the emulator lacks.
 CORTEX_M55 = replace(CORTEX_M33, name="cortex-m55")
-CORTEX_M0PLUS = Target("cortex-m0plus", ARM, _arm_flags("m0plus"), unicorn_core="UC_CPU_ARM_CORTEX_M0")
+CORTEX_M0PLUS = Target(
+    "cortex-m0plus", ARM, _arm_flags("m0plus"), unicorn_core="UC_CPU_ARM_CORTEX_M0", pipeline=Pipeline.M0PLUS_TABLE
+)
 RV32IMAC = Target(
     "rv32imac", RISCV, _riscv_flags("none", "single", "double"), Feature.NONE, (BackEnd.RISCV,), "UC_CPU_RISCV32_ANY"
 )
@@ -154,6 +174,7 @@ D45 = replace(
     name="d45",
     flags_by_fpu=_riscv_flags("double", "single", "none"),
     features=Feature.PACKED_SIMD | Feature.DUAL_ISSUE,
+    pipeline=Pipeline.D45,
 )
 PORTABLE = Target("portable", HOST, {"native": Flags("", "")})
 

@@ -12,7 +12,7 @@ from tests.support.needs import need_tool
 from tests.support.product import HOSTILE, command, residual_model, saved
 
 # The report may run no script, so a page around it does the measuring.
-PROBE = """<!doctype html><iframe width="1200" height="900" src="report.html"></iframe><pre></pre><script>
+PROBE = """<!doctype html><iframe width="1100" height="900" src="report.html"></iframe><pre></pre><script>
 onload = () => {
   const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
   const bounds = element => element.getBoundingClientRect();
@@ -44,10 +44,10 @@ def in_browser(folder):
     return json.loads(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))
 
 
-@pytest.mark.parametrize("blocks", [3, 34])
-def test_the_page_draws_the_figures_and_keeps_names_as_text(tmp_path, blocks):
+@pytest.mark.parametrize(("blocks", "flags"), [(3, ("--chip", "stm32l4r5")), (34, ())])
+def test_the_page_draws_the_figures_and_keeps_names_as_text(tmp_path, blocks, flags):
     model = saved(tmp_path, residual_model(blocks, name=HOSTILE))
-    layers = command("profile", model, "--html", tmp_path / "report.html", "--json").json["layers"]
+    layers = command("profile", model, *flags, "--html", tmp_path / "report.html", "--json").json["layers"]
     page = in_browser(tmp_path)
     assert page["title"] == "net on cortex-m4: tinyq profile"
     assert (page["foreign"], page["fetched"], page["strays"], page["deadLinks"], page["overflows"]) == (
@@ -59,7 +59,7 @@ def test_the_page_draws_the_figures_and_keeps_names_as_text(tmp_path, blocks):
     )
     shown = re.sub("[\x00\x1b]", "?", HOSTILE)
     assert len(page["names"]) == 3 * blocks and page["names"][-1] == shown and shown in page["tips"][0]
-    assert len(page["boxes"]) == 4 and all(page["boxes"])
+    assert len(page["boxes"]) == (5 if flags else 4) and all(page["boxes"])
     cycles = [layer["cycles"] for layer in layers if layer["cycles"]]
     scale = max(page["heights"]) / max(cycles)
     assert page["heights"] == pytest.approx([count * scale for count in cycles], abs=0.1)

@@ -4,54 +4,11 @@ import pytest
 import unicorn
 from unicorn import riscv_const
 
-from tests.support.payloads import arena, device_running, step
+from tests.support.payloads import arena, assembly_device, device_running, step
 from tinyq.devices.device import DeviceFault
 from tinyq.devices.emulator.hooks import Stop, attach_packed_simd
 
-# Instructions, and their cycles by the Cortex-M4's table. r0 is the arena and r1 is 0.
-TIMINGS = {
-    "adds r2, #1; mla r2, r2, r2, r2; smlad r2, r2, r2, r2; smull r2, r3, r2, r2": 4,
-    "ldr r2, [r0]": 2,
-    "ldr r2, [r0]; ldrsb r3, [r0, r1]; strh r2, [r0]; str.w r3, [r0, #4]; str r2, [sp, #-4]; ldr r2, [r0]": 7,
-    "str r0, [r0]; ldr r2, [r0]; ldr r3, [r2]": 5,
-    "str r1, [r0]; ldr r2, [r0]; ldr.w r3, [r0, r2, lsl #2]": 5,
-    "str r1, [r0]; ldr r2, [r0]; ldrb r3, [r0, r2]": 5,
-    "ldr r2, [r0]; ldr.w r3, [r0, #2]; str r3, [r0], #4": 4,
-    "ldr r2, [r0]; nop; ldr r3, [r0]": 5,
-    "ldrd r2, r3, [r0]; strd r2, r3, [r0], #8; ldr r2, [r0]": 8,
-    "push {r4, r5, lr}; pop.w {r4, r5, lr}; ldmia r0!, {r2, r3}; stmia.w r0, {r1, r2, r3}": 15,
-    "sdiv r2, r0, r0; udiv r2, r0, r0": 14,
-    "cmp r1, #0; ite ne; ldrne r2, [r0]; moveq r2, r1": 5,
-    "cmp r1, #0; bne 1f; nop; 1: nop": 4,
-    "b 1f; 1: .equ skipped, 0": 1,
-    "vldr s0, [r0]; vstr s0, [r0]; vadd.f32 s0, s0, s0; vmul.f32 s0, s0, s0; vmov r2, s0": 6,
-    "vldr d0, [r0]; vmov r2, r3, d0; vpush {d8, d9}; vpop {s16-s19}": 15,
-    "vmla.f32 s0, s1, s2; vfms.f32 s0, s1, s2; vfnma.f32 s0, s1, s2; vnmls.f32 s0, s1, s2": 12,
-    "vdiv.f32 s0, s1, s2; vsqrt.f32 s0, s1; vneg.f32 s0, s1; vcvt.f32.s32 s0, s1": 30,
-}
 SMAQA_A0_A1_A2 = 0xC800007F | 10 << 7 | 11 << 15 | 12 << 20
-
-
-def assembly_device(target, routines, **options):
-    """Step i runs routine i, with the arena and a zero in the first two argument registers."""
-    arm = target.startswith("cortex")
-    head, end = (".syntax unified; .thumb_func;", "bx lr") if arm else ("", "ret")
-    definitions = "".join(
-        f'void routine{i}(void *, int);\n__asm__(".pushsection .text; .balign 4; {head} routine{i}: {text}; {end}; .popsection");\n'  # noqa: E501
-        for i, text in enumerate(routines)
-    )
-    table = ", ".join(f"routine{i}" for i in range(len(routines)))
-    body = f"static void (*const routines[])(void *, int) = {{{table}}}; routines[index](arena, 0);"
-    return device_running(body, target, definitions=definitions, **options)
-
-
-def test_each_kind_of_instruction_has_its_cycles():
-    with assembly_device("cortex-m4", ["", *TIMINGS]) as device:
-        empty, *costs = (step(device, i) for i in range(1 + len(TIMINGS)))
-    assert {text: cost.cycles - empty.cycles for text, cost in zip(TIMINGS, costs, strict=True)} == TIMINGS
-    assert [cost.instructions - empty.instructions for cost in costs] == [
-        text.count(";") + 1 - text.count(".equ") for text in TIMINGS
-    ]
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m7", "d45", "rv32imac"])

@@ -38,6 +38,19 @@ void tinyq_reset(void *state) {{ *(uint8_t *)state = 7; }}
     )
 
 
+def assembly_device(target, routines, **options):
+    """Step i runs routine i, with the arena and a zero in the first two argument registers."""
+    arm = target.startswith("cortex")
+    head, end = (".syntax unified; .thumb_func;", "bx lr") if arm else ("", "ret")
+    definitions = "".join(
+        f'void routine{i}(void *, int);\n__asm__(".pushsection .text; .balign 4; {head} routine{i}: {text}; {end}; .popsection");\n'  # noqa: E501
+        for i, text in enumerate(routines)
+    )
+    table = ", ".join(f"routine{i}" for i in range(len(routines)))
+    body = f"static void (*const routines[])(void *, int) = {{{table}}}; routines[index](arena, 0);"
+    return device_running(body, target, definitions=definitions, **options)
+
+
 def arena(offset, size):
     return Place(Region.ARENA, offset, size)
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tinyq.formats.scheme import Scheme
     from tinyq.program import Program
     from tinyq.workflows.inspect import Fit, Inspection
-    from tinyq.workflows.profile import Profile
+    from tinyq.workflows.profile import Estimate, Profile
     from tinyq.workflows.verify import Verdict
 
 Facts = list[tuple[str, str]]
@@ -39,6 +39,15 @@ def layer_range(indices: Sequence[int]) -> str:
 
 def accuracy(share: float, samples: int) -> str:
     return f"{share:.1%} ({round(share * samples):,} of {count(samples, 'sample')})"
+
+
+def milliseconds(value: float | None) -> str:
+    return "" if value is None else f"{value:,.3f}"
+
+
+def part(share: float | None) -> str:
+    """Blank for none, and never rounded to none or all."""
+    return "" if not share else "100%" if share == 1 else "<1%" if share < 0.01 else f"{min(share, 0.99):.0%}"
 
 
 def device(info: DeviceInfo) -> Facts:
@@ -78,11 +87,26 @@ def memory(
     ]
 
 
+def estimate(basis: Estimate | None) -> Facts:
+    if basis is None:
+        return []
+    return [
+        ("Estimate", f"for {basis.chip}, with code and weights in {basis.memory}"),
+        ("Calibration", basis.calibration),
+    ]
+
+
 def profile(found: Profile) -> Facts:
     uncounted = [("One run", "not counted on this device; use a target of the built-in emulator, or a real board")]
+    notes = estimate(found.estimate)
+    if found.cycles is None and found.instructions is not None:
+        notes.append(("Estimate", "none, since tinyq has no model of the cycles of this core with this memory"))
+    if found.cycles and (waits := found.flash_wait_cycles) is not None:
+        notes.insert(0, ("Flash waits", f"{waits:,} of those cycles ({waits / found.cycles:.1%})"))
     return [
         *device(found.device),
         *(time(found.instructions, found.cycles, found.device) or uncounted),
+        *notes,
         *memory(found.program, found.stack_bytes, found.device.flash_bytes),
     ]
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tinyq.chips import CHIPS
 from tinyq.cli import options, phrases
 from tinyq.cli.output import print_facts, print_json, print_table, progress_bar, say
 from tinyq.formats.atomic import write_file
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 @click.option("--html", type=options.PATH, metavar="FILE", help="Also write one self-contained page with charts.")
 @options.target
 @options.board
+@click.option(
+    "--chip", type=click.Choice(list(CHIPS)), help="Estimate time on this chip, with no board; sets the target."
+)
 @options.device
 @options.name
 @options.planning
@@ -34,13 +38,14 @@ def profile(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Show each of MODEL's layers with its instructions, cycles, MACs, RAM and flash.
+    """Show each of MODEL's layers with its instructions, cycles, time, MACs, RAM and flash.
 
     With INPUTS, also the share of its outputs that saturate on them.
 
     \b
     Example:
       tinyq profile kws.tflite test.npz --html kws.html
+      tinyq profile kws.tflite --board nucleo-f446re --emulate
     """
     from tinyq.workflows.profile import profile
 
@@ -71,7 +76,9 @@ def _print_layers(found: Profile) -> None:
         "Layer": [*(layer.kind for layer in layers), "Total"],
         ">Instructions": [row.instructions for row in rows],
         f">Cycles\n({found.cycles_are})": [row.cycles for row in rows],
+        f">ms\n({found.cycles_are})": [phrases.milliseconds(row.milliseconds) or None for row in rows],
         ">Share": [*(f"{time / whole:.1%}" if time and whole else None for time in times), None],
+        ">Portable\nC": [phrases.part(row.portable_share) or None for row in rows],
         ">MACs": [row.macs or None for row in rows],
         ">RAM": [*(layer.ram_bytes for layer in layers), found.arena_bytes],
         ">Flash": [row.flash_bytes for row in rows],

@@ -25,6 +25,7 @@ class Cost:
     instructions: int | None = None
     cycles: int | None = None
     stack_bytes: int | None = None
+    flash_wait_cycles: int | None = None  # of the cycles, those spent waiting for flash
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tinyq.build.toolchain import find_toolchain
+from tinyq.chips import Chip
 from tinyq.devices.device import Device
 from tinyq.errors import RequestError
 from tinyq.payload import Payload
@@ -18,10 +20,12 @@ def open_device(
     toolchain: str = "auto",
     cflags: Sequence[str] = (),
     check_alignment: bool = False,
+    chip: Chip | None = None,
 ) -> Device:
     """Builds and loads the payload: on the board if one is given, else on the built-in emulator or this computer.
 
-    With `check_alignment`, the built-in emulator faults on the misaligned accesses that silicon may refuse.
+    With `check_alignment`, the built-in emulator faults on the misaligned accesses that silicon may refuse. With
+    `chip`, it builds for that chip's core, and follows its pipeline and flash, which is several times slower.
     """
     if isinstance(cflags, str):
         raise RequestError(f"cflags is a list of flags, such as {cflags.split()}, not one string")
@@ -33,11 +37,13 @@ def open_device(
         return open_board(payload, find_board(board), port=port, emulate=emulate, toolchain=toolchain, cflags=cflags)
     if port is not None:
         raise RequestError("--port needs --board, to say what is attached there; `tinyq boards` lists the choices")
-    compiler = find_toolchain(payload.target, toolchain)
+    if chip:
+        payload = replace(payload, target=chip.target)
+    compiler = find_toolchain(payload.target, toolchain, fpu=chip.fpu if chip else None)
     if payload.target.is_host:
         from tinyq.devices.host import HostProcess
 
         return HostProcess(payload, compiler, cflags)
     from tinyq.devices.emulator.machine import Emulator
 
-    return Emulator(payload, compiler, cflags, check_alignment=check_alignment)
+    return Emulator(payload, compiler, cflags, check_alignment=check_alignment, chip=chip)

@@ -3,15 +3,18 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from tinyq.devices.board.catalog import find_board
+from tinyq.backends import portable
+from tinyq.chips import Chip, core_alone, find_chip
+from tinyq.devices.board.catalog import Board, find_board
 from tinyq.devices.device import Cost, Device, DeviceInfo
 from tinyq.devices.opener import open_device
+from tinyq.errors import RequestError
 from tinyq.formats.samples import SampleSource
 from tinyq.graph import Array, Graph, Layer, Tensor
 from tinyq.model import ModelSource
@@ -29,6 +32,18 @@ class LayerProfile(LayerFootprint):
     instructions: int | None
     cycles: int | None
     saturated: float | None  # the share of its outputs at an end of their range
+    milliseconds: float | None
+    flash_wait_cycles: int | None
+    portable_share: float | None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What estimated cycles rest on."""
+
+    chip: str  # or the target's name, for a core alone
+    memory: str  # where the code and the weights are taken to be
+    calibration: str
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,24 @@ class Profile:
     seeded: bool
     layers: tuple[LayerProfile, ...]
     program: Program = field(repr=False, compare=False)
+    milliseconds: float | None  # at `device.clock_hz`
+    flash_wait_cycles: int | None  # of the cycles, those spent waiting for flash
+    portable_share: float | None  # of the cycles, or else of the instructions: what runs as plain C, not tuned kernels
+    estimate: Estimate | None
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A stretch of steps that belong to one layer, and are all portable C or all not."""
+
+    layer: Layer
+    is_portable: bool
+    steps: int
+    cost: Cost
+
+    @property
+    def time(self) -> int:
+        return self.cost.cycles or self.cost.instructions or 0
 
 
 def profile(
@@ -62,25 +95,41 @@ def profile(
     board: str | os.PathLike[str] | None = None,
     port: str | None = None,
     emulate: bool = False,
+    chip: str | None = None,
     toolchain: str = "auto",
     cflags: Sequence[str] = (),
     progress: Progress = None,
     **conversion: Any,
 ) -> Profile:
-    """Builds and runs a program, or a model converted with the options of `convert`. Inputs are seeded by default."""
+    """Builds and runs a program, or a model converted with the options of `convert`. Inputs are seeded by default.
+
+    Cycles are estimated for `chip`, or for the chip of a `board` that is emulated, or else for the core alone.
+    """
+    if chip is not None and board is not None:
+        raise RequestError("a board names its own chip; give --board or --chip, not both")
+    modelled = None if chip is None else find_chip(chip)
+    if modelled and not isinstance(model, Program):
+        conversion["target"] = conversion.get("target") or modelled.target.name
     program = as_program(model, board, conversion)
     arrays = choose_inputs(model_of(program), inputs, samples, seed, DEFAULT_SAMPLES)
-    if board is not None and emulate and port is None:
-        find_board(board).require_target(program.core)
-        board, emulate = None, False  # a board's emulator counts nothing, so its core runs on the built-in one
+    payload = program.payload
+    if modelled:
+        modelled.require_target(program.core)
+    elif board is None:
+        modelled = core_alone(program.core)
+    elif emulate and port is None:  # a board's emulator counts nothing, so its core runs on the built-in one
+        found = find_board(board)
+        found.require_target(program.core)
+        modelled, payload, board = _chip_of(found), replace(payload, target=found.target), None
     with open_device(
-        program.payload, board=board, port=port, emulate=emulate, toolchain=toolchain, cflags=cflags
+        payload, board=board, port=port, emulate=emulate, toolchain=toolchain, cflags=cflags, chip=modelled
     ) as device:
         info, first = device.info, [array[0] for array in arrays]
         total = run_cost(device, program, first)
-        pieces = _piece_costs(device, program, first)
-    instructions = _by_layer(total.instructions, [(layer, n, cost.instructions) for layer, n, cost in pieces])
-    cycles = _by_layer(total.cycles, [(layer, n, cost.cycles) for layer, n, cost in pieces])
+        pieces = _pieces(device, program, first)
+    instructions = _by_layer(total, pieces, "instructions")
+    cycles = _by_layer(total, pieces, "cycles")
+    waits = _by_layer(total, pieces, "flash_wait_cycles")
     saturated = _saturation(program.routines["run"].graph, arrays, progress)
     flash_bytes = info.flash_bytes or program.flash_bytes
     layers = tuple(
@@ -89,6 +138,9 @@ def profile(
             instructions=instructions.get(layer.index),
             cycles=cycles.get(layer.index),
             saturated=saturated.get(layer.index),
+            milliseconds=_milliseconds(cycles.get(layer.index), info),
+            flash_wait_cycles=waits.get(layer.index),
+            portable_share=_portable_share([piece for piece in pieces if piece.layer.index == layer.index]),
         )
         for layer in layer_footprints(program, flash_bytes)
     )
@@ -109,6 +161,10 @@ def profile(
         seeded=inputs is None,
         layers=layers,
         program=program,
+        milliseconds=_milliseconds(total.cycles, info),
+        flash_wait_cycles=total.flash_wait_cycles,
+        portable_share=_portable_share(pieces),
+        estimate=Estimate(modelled.name, modelled.memory, modelled.calibration) if modelled else None,
     )
 
 
@@ -118,26 +174,50 @@ def run_cost(device: Device, program: Program, sample: Sequence[Array]) -> Cost:
     return run_sample(device, program, sample)
 
 
-def _piece_costs(device: Device, program: Program, sample: Sequence[Array]) -> list[tuple[Layer, int, Cost]]:
-    """Each stretch of steps that belong to one layer: the layer, the number of steps, and what they took."""
+def _chip_of(board: Board) -> Chip | None:
+    """None where nothing supports an estimate: the core has no model, or the code is in external flash."""
+    chip = find_chip(board.file.chip) if board.file.chip else core_alone(board.target)
+    if chip is None or board.boots_from_flash:
+        return None
+    return replace(chip, clock_hz=board.file.clock_hz, fpu=board.file.fpu)
+
+
+def _milliseconds(cycles: int | None, info: DeviceInfo) -> float | None:
+    return cycles / info.clock_hz * 1e3 if cycles is not None and info.clock_hz else None
+
+
+def _pieces(device: Device, program: Program, sample: Sequence[Array]) -> list[_Piece]:
+    routine = program.routines["run"]
+    in_portable_c = {
+        node
+        for node, chosen in routine.plan.kernels.items()
+        if any(chosen.name == offer.name for offer in portable.kernels(node, program.core))
+    }
     device.reset()
-    program.routines["run"].load(device, sample)
+    routine.load(device, sample)
     pieces = []
-    for layer, steps in groupby(program.routines["run"].steps, key=lambda step: step.node.layer):
+    for key, steps in groupby(routine.steps, key=lambda step: (step.node.layer, step.node in in_portable_c)):
         indices = [step.index for step in steps]
-        pieces.append((layer, len(indices), device.step(range(indices[0], indices[-1] + 1))))
+        pieces.append(_Piece(*key, len(indices), device.step(range(indices[0], indices[-1] + 1))))
     return pieces
 
 
-def _by_layer(total: int | None, pieces: Sequence[tuple[Layer, int, int | None]]) -> dict[int, int]:
+def _by_layer(whole: Cost, pieces: Sequence[_Piece], count: str) -> dict[int, int]:
     """Stopping after each step costs a little that a whole run does not, which is taken off every step alike."""
+    total = getattr(whole, count)
     if total is None or not pieces:
         return {}
-    excess_per_step = (sum(count or 0 for _, _, count in pieces) - total) / sum(steps for _, steps, _ in pieces)
+    counts = [getattr(piece.cost, count) or 0 for piece in pieces]
+    excess_per_step = (sum(counts) - total) / sum(piece.steps for piece in pieces)
     weights: dict[Layer, float] = {}
-    for layer, steps, count in pieces:
-        weights[layer] = weights.get(layer, 0) + max((count or 0) - steps * excess_per_step, 0)
+    for piece, taken in zip(pieces, counts, strict=True):
+        weights[piece.layer] = weights.get(piece.layer, 0) + max(taken - piece.steps * excess_per_step, 0)
     return {layer.index: share for layer, share in share_out(total, weights).items()}
+
+
+def _portable_share(pieces: Sequence[_Piece]) -> float | None:
+    whole = sum(piece.time for piece in pieces)
+    return sum(piece.time for piece in pieces if piece.is_portable) / whole if whole else None
 
 
 def _saturation(graph: Graph, inputs: Sequence[Array], progress: Progress) -> dict[int, float]:

@@ -38,8 +38,9 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         ("version = 1", "version = 2\nnovelty = 1", "it has version 2, and this tinyq reads `version = 1`"),
         ("version = 1", "", "it has no version"),
-        ("[flash]", "[flash", "line 9"),
+        ("[flash]", "[flash", "line 10"),
         ('"cortex-m4"', '"cortex-m0"', "there is no core 'cortex-m0'"),
+        ('chip = "stm32f4"', 'chip = "stm32h7"', "no cortex-m4 chip 'stm32h7' for `chip`; choose one of stm32f4"),
         ("clock_hz = 180_000_000", "", "missing required field `clock_hz`"),
         ("kib = 128", "kib = 128\nstack = 8", "unknown field `stack` - at `$.ram`"),
         ("kib = 128", 'kib = "128K"', "Expected `int`, got `str` - at `$.ram.kib`"),

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
+from tinyq.chips import CHIPS
 from tinyq.devices.board.boot_image import BOOT_PROGRAM_OFFSET
 from tinyq.errors import RequestError
 from tinyq.targets import TARGETS, Target
@@ -103,6 +104,7 @@ class BoardFile(_Table, frozen=True):
     ram: Ram
     description: str = ""
     fpu: Literal["none", "single", "double"] | None = None  # by default, what chips with that core usually have
+    chip: str | None = None  # whose flash and caches `profile --emulate` models
     caches: str = "none"
     run_on: str = ""
     serial: Serial = Serial()
@@ -213,10 +215,18 @@ def _read_board(folder: Path) -> Board:
         board = Board(folder.name, folder, msgspec.convert(table, BoardFile))
         if board.file.target not in _CORES:
             raise ValueError(f"there is no core {board.file.target!r} for `target`; choose one of {', '.join(_CORES)}")
+        _check_chip(board)
         _check_memories(board)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         raise RequestError(f"cannot use {path}: {error}. See 'Adding a board' in docs/boards.md") from error
     return board
+
+
+def _check_chip(board: Board) -> None:
+    fitting = [name for name, chip in CHIPS.items() if chip.target is board.target]
+    if board.file.chip not in (None, *fitting):
+        choice = f"choose one of {', '.join(fitting)}, or " if fitting else ""
+        raise ValueError(f"there is no {board.target} chip {board.file.chip!r} for `chip`; {choice}leave it out")
 
 
 def _check_memories(board: Board) -> None:

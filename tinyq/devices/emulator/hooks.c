@@ -3,8 +3,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "decode_riscv.h"
+#include "decode_thumb.h"
+#include "dual_issue.h"
 #include "packed_simd.h"
-#include "thumb_timing.h"
+#include "single_issue.h"
 
 #ifdef _WIN32
 #define EXPORT __declspec(dllexport)
@@ -15,10 +18,24 @@
 enum { RUNNING, RUNAWAY, ILLEGAL_INSTRUCTION, EXCEPTION, MISALIGNED };
 enum { RISCV_ILLEGAL_INSTRUCTION = 2 };
 
+enum { UNTIMED, M0PLUS_TABLE, M4_TABLE, M4, M7, D45 }; /* Pipeline in targets.py */
+
+/* What is known of one halfword of the code. */
 typedef struct {
-    uint16_t bytes, instructions;
-    uint32_t cycles;
-} block_cost;
+    instruction op;                           /* that starts here, once it has been decoded */
+    uint16_t block_bytes, block_instructions; /* of the block that starts here */
+    uint32_t block_cycles;                    /* by a table */
+    uint8_t taken_count;
+} site;
+
+/* A pipeline with its caches. All zeros is a core just out of reset. */
+typedef struct {
+    timeline time;
+    m4_pipeline m4;
+    dual_pipeline dual;
+    uint32_t untimed_from; /* the address in this block that the pipeline has reached */
+    site *last;
+} core_state;
 
 typedef struct {
     int (*reg_read)(void *engine, int id, void *value);
@@ -26,12 +43,16 @@ typedef struct {
     int (*mem_read)(void *engine, uint64_t address, void *bytes, uint64_t size);
     int (*emu_stop)(void *engine);
     const uint16_t *code;
-    block_cost *costs; /* of the block that starts at each halfword of the code */
-    uint64_t instructions, cycles, instruction_limit;
+    site *sites;
+    core_state *core;
+    uint64_t instructions, cycles, flash_cycles, instruction_limit;
     uint32_t code_address, block_address, block_end;
     uint32_t stop_reason, stop_detail;
+    uint32_t is_thumb, checks_alignment, pipeline;
     int32_t pc_id, register_ids[32];
 } context;
+
+EXPORT const uint32_t site_bytes = sizeof(site), core_state_bytes = sizeof(core_state);
 
 static void stop(void *engine, context *c, uint32_t reason, uint32_t detail) {
     if (c->stop_reason == RUNNING) {
@@ -47,43 +68,85 @@ static uint32_t read_register(void *engine, const context *c, int id) {
     return value;
 }
 
-static block_cost price_thumb(const uint16_t *code, uint32_t bytes) {
-    block_cost cost = {(uint16_t)bytes, 0, 0};
-    thumb_timing before = plain(0);
-    for (const uint16_t *end = code + bytes / 2; code < end; code += thumb_bytes(*code) / 2) {
-        const thumb_timing now = thumb_timing_at(code);
-        cost.instructions++;
-        cost.cycles += now.cycles - (now.pipelines && before.pipelines && !(now.address_from & before.loads));
-        before = now;
-    }
-    return cost;
-}
-
-static block_cost price_riscv(const uint16_t *code, uint32_t bytes) {
-    block_cost cost = {(uint16_t)bytes, 0, 0};
-    for (const uint16_t *end = code + bytes / 2; code < end; code += (*code & 3) == 3 ? 2 : 1) cost.instructions++;
-    return cost;
-}
-
-static inline void count_block(void *engine, context *c, uint32_t address, uint32_t bytes,
-                               block_cost (*price)(const uint16_t *, uint32_t)) {
+static inline site *site_at(const context *c, uint32_t address) {
     const uint32_t halfword = (address - c->code_address) / 2;
-    block_cost *cost = &c->costs[halfword];
-    if (cost->bytes != bytes) *cost = price(c->code + halfword, bytes);
-    c->instructions += cost->instructions;
-    /* A call's first block counts as a jump too, which pays for the return that ends it. */
-    c->cycles += cost->cycles + (address == c->block_end ? 0 : THUMB_TAKEN_BRANCH_CYCLES);
+    site *here = &c->sites[halfword];
+    if (!here->op.bytes) here->op = c->is_thumb ? decode_thumb(c->code + halfword) : decode_riscv(c->code + halfword);
+    return here;
+}
+
+static void price_block(const context *c, site *first, uint32_t address, uint32_t bytes) {
+    const instruction *before = 0;
+    first->block_bytes = (uint16_t)bytes, first->block_instructions = 0, first->block_cycles = 0;
+    for (const uint32_t end = address + bytes; address < end; address += before->bytes) {
+        const instruction *op = &site_at(c, address)->op;
+        first->block_instructions++;
+        first->block_cycles += c->pipeline == M0PLUS_TABLE ? m0plus_table_cycles(op) : m4_table_cycles(op, before);
+        before = op;
+    }
+}
+
+static void time_next(context *c, int accesses, uint32_t data_address) {
+    core_state *core = c->core;
+    core->last = site_at(c, core->untimed_from);
+    const event e = {&core->last->op, core->untimed_from, data_address, accesses};
+    if (c->pipeline == M4) {
+        m4_execute(&core->m4, &core->time, &e);
+    } else {
+        dual_execute(&core->dual, &core->time, &e);
+    }
+    core->untimed_from += e.op->bytes;
+}
+
+/* Only a Thumb access is timed as it happens, since its address matters. The rest catch up. */
+static void time_until(context *c, uint32_t address) {
+    while (c->core->untimed_from < address) time_next(c, 0, 0);
+}
+
+static void time_block_end(context *c, uint32_t next_address) {
+    core_state *core = c->core;
+    const int taken = next_address != c->block_end;
+    time_until(c, c->block_end);
+    if (c->pipeline == M4) {
+        if (taken) m4_jump(&core->m4, &core->time, next_address);
+    } else if (core->last) {
+        dual_branch(&core->dual, &core->time, &core->last->op, &core->last->taken_count, taken);
+    }
+    core->untimed_from = next_address;
+}
+
+/* A call's first block counts as a jump too, which pays for the return that ends it. */
+EXPORT void on_block(void *engine, uint64_t wide_address, uint32_t bytes, context *c) {
+    const uint32_t address = (uint32_t)wide_address;
+    site *first = site_at(c, address);
+    if (first->block_bytes != bytes) price_block(c, first, address, bytes);
+    c->instructions += first->block_instructions;
+    if (c->pipeline >= M4) {
+        time_block_end(c, address);
+    } else {
+        const uint32_t jump_cycles = c->pipeline == M0PLUS_TABLE ? M0PLUS_TABLE_JUMP_CYCLES : M4_TABLE_JUMP_CYCLES;
+        c->cycles += first->block_cycles + (address == c->block_end ? 0 : jump_cycles);
+    }
     c->block_address = address;
     c->block_end = address + bytes;
     if (c->instructions > c->instruction_limit) stop(engine, c, RUNAWAY, 0);
 }
 
-EXPORT void on_thumb_block(void *engine, uint64_t address, uint32_t bytes, context *c) {
-    count_block(engine, c, (uint32_t)address, bytes, price_thumb);
+/* Gives the chip's memories to a core that is all zeros. */
+EXPORT void start_core(context *c, const flash_path *code, const flash_path *data, uint32_t flash_end,
+                       uint32_t narrow_store_cycles) {
+    core_state *core = c->core;
+    core->time.memory.code.path = *code, core->time.memory.data.path = *data;
+    core->time.flash_end = flash_end;
+    core->dual.core = c->pipeline == M7 ? &CORTEX_M7 : &ANDES_D45;
+    core->dual.narrow_store_cycles = narrow_store_cycles;
 }
 
-EXPORT void on_riscv_block(void *engine, uint64_t address, uint32_t bytes, context *c) {
-    count_block(engine, c, (uint32_t)address, bytes, price_riscv);
+/* Brings `cycles` and `flash_cycles` up to the end of a call. They run on from one call to the next. */
+EXPORT void finish_call(context *c) {
+    if (c->pipeline < M4) return;
+    time_until(c, c->block_end);
+    c->cycles = c->core->time.now, c->flash_cycles = c->core->time.flash_cycles;
 }
 
 /* Unicorn reports an instruction that it does not know with the PC already past it. */
@@ -110,14 +173,20 @@ EXPORT void on_riscv_access(void *engine, int kind, uint64_t address, int bytes,
     if (address & (uint64_t)(bytes - 1)) stop(engine, c, MISALIGNED, (uint32_t)address);
 }
 
-/* A Cortex-M lets single loads and stores be misaligned, so this goes by the instruction and not by the access. */
-EXPORT void on_thumb_instruction(void *engine, uint64_t address, uint32_t bytes, context *c) {
-    const thumb_timing timing = thumb_timing_at(c->code + ((uint32_t)address - c->code_address) / 2);
+/* Works an access's address out from the registers. Unicorn's hooks on memory would give it, but they break IT blocks;
+   and a Cortex-M lets single loads and stores be misaligned, so that check goes by the instruction anyway. */
+EXPORT void on_thumb_instruction(void *engine, uint64_t wide_address, uint32_t bytes, context *c) {
+    const uint32_t address = (uint32_t)wide_address;
+    const instruction *op = &site_at(c, address)->op;
     (void)bytes;
-    if (timing.needs_aligned_base && timing.address_from != 1u << THUMB_PC) {
-        const uint32_t base = read_register(engine, c, c->register_ids[count_bits(timing.address_from - 1)]);
-        if (base & 3) stop(engine, c, MISALIGNED, base);
-    }
+    if (!op->data_bytes || (c->pipeline < M4 && !op->needs_aligned_base)) return;
+    const uint32_t pc = (address + 4) & ~3u;
+    const uint32_t base = op->base == THUMB_PC ? pc : read_register(engine, c, c->register_ids[op->base]);
+    if (c->checks_alignment && op->needs_aligned_base && base & 3) stop(engine, c, MISALIGNED, base);
+    if (c->pipeline < M4) return;
+    const uint32_t index = op->index == NO_REGISTER ? 0 : read_register(engine, c, c->register_ids[op->index]);
+    time_until(c, address);
+    time_next(c, 1, base + (uint32_t)op->offset + (index << op->scale));
 }
 
 /* How much of a painted stack was written; paints it again. */

@@ -1,6 +1,8 @@
 """Builds hooks.c for this computer, and attaches its functions to a Unicorn instance."""
 
 import ctypes
+import mmap
+from dataclasses import astuple, fields
 from enum import IntEnum
 from functools import cache
 from importlib.resources import files
@@ -11,12 +13,11 @@ from unicorn import riscv_const
 from unicorn.unicorn_py3.unicorn import Uc, uclib
 
 from tinyq.build.toolchain import find_toolchain
+from tinyq.chips import Chip
 from tinyq.errors import ToolError
 from tinyq.targets import PORTABLE
 
-BLOCK_COST_BYTES = 8
 RISCV_REGISTERS = tuple(riscv_const.UC_RISCV_REG_X0 + number for number in range(32))
-_SOURCES = ("hooks.c", "packed_simd.h", "thumb_timing.h")
 _UNICORN_FUNCTIONS = ("reg_read", "reg_write", "mem_read", "emu_stop")
 
 
@@ -40,7 +41,7 @@ _STOP_TEXTS = {
 
 @cache
 def library() -> ctypes.CDLL:
-    sources = {name: files(__package__).joinpath(name).read_text("utf-8") for name in _SOURCES}
+    sources = {f.name: f.read_text("utf-8") for f in files(__package__).iterdir() if f.name.endswith((".c", ".h"))}
     path = find_toolchain(PORTABLE).shared_library(sources, "hooks.c")
     try:
         return ctypes.CDLL(str(path))
@@ -48,14 +49,19 @@ def library() -> ctypes.CDLL:
         raise ToolError(f"cannot load the emulator's hooks: {error}. Set TINYQ_CACHE_DIR to another folder") from error
 
 
+def address_of(memory: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
 class Hooks(ctypes.Structure):
     """The `context` of hooks.c for one Unicorn instance, which must not run once this is gone."""
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in (*_UNICORN_FUNCTIONS, "code", "costs")),
-        *((name, ctypes.c_uint64) for name in ("instructions", "cycles", "instruction_limit")),
+        *((name, ctypes.c_void_p) for name in (*_UNICORN_FUNCTIONS, "code", "sites", "core")),
+        *((name, ctypes.c_uint64) for name in ("instructions", "cycles", "flash_cycles", "instruction_limit")),
         *((name, ctypes.c_uint32) for name in ("code_address", "block_address", "block_end")),
         *((name, ctypes.c_uint32) for name in ("stop_reason", "stop_detail")),
+        *((name, ctypes.c_uint32) for name in ("is_thumb", "checks_alignment", "pipeline")),
         ("pc_id", ctypes.c_int32),
         ("register_ids", ctypes.c_int32 * 32),
     )
@@ -72,6 +78,17 @@ class Hooks(ctypes.Structure):
         handle = ctypes.c_size_t()
         if uclib.uc_hook_add(self._engine._uch, ctypes.byref(handle), kind, callback, ctypes.byref(self), *everywhere):
             raise ToolError(f"Unicorn {unicorn.__version__} refused the hook {function}; reinstall tinyq")
+
+    def start(self, flash: mmap.mmap, flash_address: int, chip: Chip | None) -> None:
+        """Counts from here on as a core that has run nothing yet: its caches and predictors are empty."""
+        site_bytes, core_bytes = (ctypes.c_uint32.in_dll(library(), f"{x}_bytes").value for x in ("site", "core_state"))
+        self._memories = mmap.mmap(-1, len(flash) // 2 * site_bytes), mmap.mmap(-1, core_bytes)
+        self.code, self.sites, self.core = map(address_of, (flash, *self._memories))
+        self.code_address, self.cycles, self.flash_cycles = flash_address, 0, 0
+        if chip:
+            self.pipeline = chip.pipeline.value
+            paths = ((ctypes.c_uint32 * len(fields(path)))(*astuple(path)) for path in (chip.code, chip.data))
+            library().start_core(ctypes.byref(self), *paths, flash_address + len(flash), chip.narrow_store_cycles)
 
     @property
     def complaint(self) -> str | None:

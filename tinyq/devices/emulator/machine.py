@@ -10,8 +10,9 @@ from unicorn.unicorn_py3.unicorn import Uc
 
 from tinyq.build.elf import read_image
 from tinyq.build.toolchain import Toolchain
+from tinyq.chips import Chip, core_alone
 from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
-from tinyq.devices.emulator.hooks import BLOCK_COST_BYTES, Hooks, Stop, library
+from tinyq.devices.emulator.hooks import Hooks, Stop, address_of, library
 from tinyq.devices.emulator.processors import processor_for
 from tinyq.payload import Payload, Place, Region
 
@@ -42,22 +43,34 @@ _ACCESSES = {
     unicorn.UC_MEM_WRITE_UNMAPPED: "write to unmapped memory",
     unicorn.UC_MEM_WRITE_PROT: "write to flash",
 }
-
-
-def _address_of(memory: mmap.mmap) -> int:
-    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+_Counts = tuple[int, int, int, int]  # instructions, cycles, those of them lost to flash, and bytes of stack
 
 
 class Emulator(Device):
+    """Estimates cycles by `chip`. With none, it does so only where a table is enough, which takes no time."""
+
     def __init__(
-        self, payload: Payload, toolchain: Toolchain, cflags: Sequence[str] = (), *, check_alignment: bool = False
+        self,
+        payload: Payload,
+        toolchain: Toolchain,
+        cflags: Sequence[str] = (),
+        *,
+        check_alignment: bool = False,
+        chip: Chip | None = None,
     ) -> None:
+        alone = core_alone(payload.target)
+        self._chip = chip or (alone if alone and alone.pipeline.is_table else None)
         self._image = read_image(
             toolchain.build(
                 payload.files, ["entry.c"], cflags, linker_script=_LINKER_SCRIPT, entry=_FUNCTIONS[0], keep=_FUNCTIONS
             )
         )
-        self.info = DeviceInfo(f"emulated {payload.target} (Unicorn)", toolchain.description, self._image.flash_bytes)
+        self.info = DeviceInfo(
+            f"emulated {payload.target} (Unicorn)",
+            toolchain.description,
+            self._image.flash_bytes,
+            clock_hz=chip.clock_hz if chip else None,
+        )
         self._processor = processor = processor_for(payload.target)
         self._engine = Uc(processor.architecture, processor.mode)
         self._engine.ctl_set_cpu_model(processor.model)
@@ -78,6 +91,7 @@ class Emulator(Device):
 
     def reset(self) -> None:
         self._call("tinyq_reset", _REGIONS[Region.STATE])
+        self._hooks.start(self._flash, _FLASH, self._chip)  # so that a count does not depend on what ran before
 
     def run(self) -> Cost:
         return self._cost([self._call("tinyq_run", *_REGIONS.values())])
@@ -105,7 +119,7 @@ class Emulator(Device):
     def _map(self, address: int, size: int, access: int = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE) -> mmap.mmap:
         """Memory that both Python and the core reach directly. It must be kept for as long as the core runs."""
         memory = mmap.mmap(-1, -(-size // _PAGE_BYTES) * _PAGE_BYTES)
-        self._engine.mem_map_ptr(address, len(memory), access, _address_of(memory))
+        self._engine.mem_map_ptr(address, len(memory), access, address_of(memory))
         return memory
 
     def _load_image(self) -> None:
@@ -120,15 +134,15 @@ class Emulator(Device):
 
     def _attach_hooks(self, check_alignment: bool) -> None:
         processor = self._processor
-        self._block_costs = mmap.mmap(-1, len(self._flash) // 2 * BLOCK_COST_BYTES)
         self._hooks = hooks = Hooks(self._engine, processor.pc_id, processor.register_ids)
-        hooks.code, hooks.code_address, hooks.costs = _address_of(self._flash), _FLASH, _address_of(self._block_costs)
+        hooks.is_thumb, hooks.checks_alignment = processor.code_address_bit, check_alignment
         hooks.instruction_limit = INSTRUCTION_LIMIT
-        hooks.attach(unicorn.UC_HOOK_BLOCK, processor.block_hook)
+        hooks.start(self._flash, _FLASH, self._chip)
+        hooks.attach(unicorn.UC_HOOK_BLOCK, "on_block")
         if processor.packed_simd:
             hooks.attach(unicorn.UC_HOOK_INTR, "on_packed_simd_trap")
-        if check_alignment:
-            hooks.attach(*processor.alignment_hook)
+        if check_alignment or (hooks.is_thumb and self._chip and not self._chip.pipeline.is_table):
+            hooks.attach(*processor.access_hook)
         self._bad_access: tuple[str, int] | None = None
         edges = [
             edge for first, last, _ in self._engine.mem_regions() if first != _FLASH for edge in (first - 1, last + 1)
@@ -147,12 +161,13 @@ class Emulator(Device):
         memory = self._memories[region]
         return memory[:_PAGE_BYTES], memory[_PAGE_BYTES + self._sizes[region] :]
 
-    def _cost(self, calls: list[tuple[int, int, int]]) -> Cost:
-        instructions, cycles, stack_bytes = zip((0, 0, 0), *calls, strict=True)
-        return Cost(sum(instructions), sum(cycles) if self._processor.has_cycle_model else None, max(stack_bytes))
+    def _cost(self, calls: list[_Counts]) -> Cost:
+        instructions, cycles, flash_cycles, stack_bytes = zip((0, 0, 0, 0), *calls, strict=True)
+        chip = self._chip
+        waited = sum(flash_cycles) if chip and chip.has_wait_states else None
+        return Cost(sum(instructions), sum(cycles) if chip else None, max(stack_bytes), waited)
 
-    def _call(self, function: str, *arguments: int, step: int | None = None) -> tuple[int, int, int]:
-        """Returns the instructions, cycles and bytes of stack."""
+    def _call(self, function: str, *arguments: int, step: int | None = None) -> _Counts:
         processor, engine, hooks = self._processor, self._engine, self._hooks
         ids = processor.register_ids
         preserved = {ids[number]: 0x7E57_0000 + number for number in processor.callee_saved}
@@ -160,7 +175,8 @@ class Emulator(Device):
         given = {ids[processor.first_argument + position]: value for position, value in enumerate(arguments)}
         given[ids[processor.link_register]] = self._return_address | processor.code_address_bit
         engine.reg_write_batch([*preserved.items(), *given.items()])
-        hooks.instructions = hooks.cycles = hooks.block_end = hooks.stop_reason = 0
+        hooks.instructions = hooks.block_end = hooks.stop_reason = 0
+        cycles, flash_cycles = hooks.cycles, hooks.flash_cycles
         self._bad_access = None
         try:
             engine.emu_start(self._image.symbols[function], self._return_address)
@@ -173,8 +189,9 @@ class Emulator(Device):
         if engine.reg_read_batch([*preserved, processor.pc_id]) != (*preserved.values(), self._return_address):
             raise self._fault("it halted, or changed a register that a call must preserve", step)
         self._check_guards(step)
-        stack_bytes = library().measure_stack(ctypes.c_void_p(_address_of(self._stack)), _STACK_BYTES, _STACK_PAINT)
-        return hooks.instructions, hooks.cycles, stack_bytes
+        stack_bytes = library().measure_stack(ctypes.c_void_p(address_of(self._stack)), _STACK_BYTES, _STACK_PAINT)
+        library().finish_call(ctypes.byref(hooks))
+        return hooks.instructions, hooks.cycles - cycles, hooks.flash_cycles - flash_cycles, stack_bytes
 
     def _check_guards(self, step: int | None) -> None:
         for region, intact in self._intact_guards.items():

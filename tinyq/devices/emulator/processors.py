@@ -7,7 +7,7 @@ import unicorn
 from unicorn import arm_const, riscv_const
 
 from tinyq.devices.emulator.hooks import RISCV_REGISTERS
-from tinyq.targets import ARM, CORTEX_M4, Feature, Target
+from tinyq.targets import ARM, Feature, Target
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,8 @@ class Processor:
     callee_saved: tuple[int, ...]
     code_address_bit: int  # 1 selects Thumb
     initial_values: Mapping[int, int]  # by Unicorn's id
-    block_hook: str
-    alignment_hook: tuple[int, str]
+    access_hook: tuple[int, str]
     packed_simd: bool = False
-    has_cycle_model: bool = False
 
 
 # UC_MODE_MCLASS would force a Cortex-M33, whatever the model.
@@ -46,8 +44,7 @@ _CORTEX_M = Processor(
     callee_saved=tuple(range(4, 12)),
     code_address_bit=1,
     initial_values={},
-    block_hook="on_thumb_block",
-    alignment_hook=(unicorn.UC_HOOK_CODE, "on_thumb_instruction"),
+    access_hook=(unicorn.UC_HOOK_CODE, "on_thumb_instruction"),
 )
 
 _RV32 = Processor(
@@ -63,8 +60,7 @@ _RV32 = Processor(
     callee_saved=(3, 4, 8, 9, *range(18, 28)),
     code_address_bit=0,
     initial_values={riscv_const.UC_RISCV_REG_MSTATUS: 0x6000},  # the FPU is on, for flags that ask for one
-    block_hook="on_riscv_block",
-    alignment_hook=(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, "on_riscv_access"),
+    access_hook=(unicorn.UC_HOOK_MEM_READ | unicorn.UC_HOOK_MEM_WRITE, "on_riscv_access"),
 )
 
 
@@ -74,5 +70,4 @@ def processor_for(target: Target) -> Processor:
         base,
         model=getattr(constants, target.unicorn_core),
         packed_simd=target.has(Feature.PACKED_SIMD),
-        has_cycle_model=target is CORTEX_M4,
     )
