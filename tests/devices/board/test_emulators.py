@@ -143,7 +143,7 @@ def test_a_missing_emulator_says_how_to_get_it(tmp_path, monkeypatch):
     with pytest.raises(ToolError, match="apt install qemu-system-arm"):
         open_firmware(firmware, board, port=None, emulate=True)
     install_script(tmp_path, "qemu-system-arm", "echo no such machine >&2")
-    with pytest.raises(ToolError, match=r"(?s)QEMU mps2-an386 stopped.*no such machine"):
+    with pytest.raises(ToolError, match=r"(?s)QEMU mps2-an386 did not start.*no such machine"):
         open_firmware(firmware, board, port=None, emulate=True)
 
 

@@ -1,5 +1,6 @@
 """A board on the desk: a chip behind a serial port that stays attached, and keeps what it is programmed with."""
 
+import io
 import os
 import threading
 import time
@@ -65,7 +66,7 @@ class Bench:
 
 class _BenchWire(Wire):
     def __init__(self, descriptor, bench):
-        super().__init__(descriptor)
+        super().__init__(io.FileIO(descriptor, "r+", closefd=False))
         self._bench = bench
 
     def exchange(self):

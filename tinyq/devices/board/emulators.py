@@ -1,4 +1,7 @@
-"""Runs a board's ELF file on an emulator, with its serial port on a pseudo-terminal."""
+"""Runs a board's ELF file on an emulator, with its serial port on a loopback socket.
+
+The emulator listens on a port that the system chooses, and prints the address. The first to connect has it.
+"""
 
 import os
 import re
@@ -11,8 +14,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tinyq.devices.board.catalog import Board
+from tinyq.devices.board.catalog import FIRMWARE, Board
 from tinyq.devices.board.process import Child, child_process
 from tinyq.errors import RequestError, ToolError
 
@@ -21,13 +25,14 @@ REMEDIES = {
     "renode": "install Renode (`micromamba install -c conda-forge renode-cli`, or from renode.io)",
 }
 START_TIMEOUT_S = 60
+_ADDRESS = re.compile(r"(127\.0\.0\.1:[1-9]\d*)\D")
 _RENODE_MIPS = 4  # the port is served between slices of virtual time, which a faster core fills with slow polling
 
 
 @dataclass(frozen=True)
 class Emulation:
     name: str  # such as "QEMU mps2-an386"
-    port: str
+    port: str  # a pyserial URL
     child: Child
 
 
@@ -47,8 +52,6 @@ def emulate_board(elf: Path, board: Board) -> Iterator[Emulation]:
     names, installed = board.file.emulators.names, installed_emulators(board)
     if not names:
         raise RequestError(f"{board.name} cannot be emulated, since its board.toml has no [emulators]")
-    if sys.platform == "win32":
-        raise RequestError("--emulate needs pseudo-terminals; use WSL, or leave out --board for the built-in emulator")
     if not installed:
         raise ToolError(f"found no emulator for {board.name}; {' or '.join(REMEDIES[name] for name in names)}")
     start = {"qemu": _start_qemu, "renode": _start_renode, "unicorn": _start_unicorn}[installed[0]]
@@ -59,33 +62,27 @@ def emulate_board(elf: Path, board: Board) -> Iterator[Emulation]:
 def _start_qemu(stack: ExitStack, command: str, elf: Path, board: Board) -> Emulation:
     qemu = board.file.emulators.qemu
     assert qemu
-    ports = ["-chardev", "stdio,id=port,signal=off", *["-serial", "null"] * qemu.serial, "-serial", "chardev:port"]
+    ports = [*["-serial", "null"] * qemu.serial, "-serial", "tcp:127.0.0.1:0,server=on,wait=on,nodelay=on"]
     arguments = ["-machine", qemu.machine, "-nodefaults", "-display", "none", *ports, *qemu.arguments]
-    return _start_on_terminal(stack, f"QEMU {qemu.machine}", [command, *arguments, "-kernel", str(elf)])
+    return _start(stack, f"QEMU {qemu.machine}", [command, *arguments, "-kernel", str(elf)])
 
 
 def _start_unicorn(stack: ExitStack, command: str, elf: Path, board: Board) -> Emulation:
     # -P keeps the user's own modules out of the child, so it is told where this package is.
     search_path = os.pathsep.join(path for path in sys.path if path)
     arguments = ["-P", "-m", "tinyq.devices.board.simulated_chip", board.reference, str(elf)]
-    return _start_on_terminal(stack, "Unicorn", [command, *arguments], PYTHONPATH=search_path)
+    return _start(stack, "Unicorn", [command, *arguments], env=os.environ | {"PYTHONPATH": search_path})
 
 
-def _start_on_terminal(stack: ExitStack, name: str, command: list[str], **variables: str) -> Emulation:
-    """For an emulator whose serial port is its standard input and output."""
-    import termios  # not on Windows, where real boards still work
-    import tty
-
-    theirs, ours = os.openpty()
-    stack.callback(os.close, ours)
-    with os.fdopen(theirs, "r+b", buffering=0) as terminal:  # only the child keeps this end, so its death is noticed
-        tty.setraw(ours)
-        settings = termios.tcgetattr(ours)
-        settings[tty.OFLAG] = 0  # QEMU turns output processing on again, which must then have nothing to do
-        termios.tcsetattr(ours, termios.TCSANOW, settings)
-        port = os.ttyname(ours)
-        child = stack.enter_context(child_process(command, stdin=terminal, stdout=terminal, env=os.environ | variables))
-    return Emulation(name, port, child)
+def _start(stack: ExitStack, name: str, command: list[str], *, failure: str | None = None, **options: Any) -> Emulation:
+    """`failure` is a word that tells of one in the log, for an emulator that would go on regardless."""
+    child = stack.enter_context(child_process(command, **options))
+    deadline = time.monotonic() + START_TIMEOUT_S
+    while not (address := _ADDRESS.search(log := child.output())):
+        if child.process.poll() is not None or time.monotonic() > deadline or (failure and failure in log.lower()):
+            raise ToolError(f"{name} did not start:{child.last_words()}")
+        time.sleep(0.02)
+    return Emulation(name, f"socket://{address[1]}", child)
 
 
 def _start_renode(stack: ExitStack, command: str, elf: Path, board: Board) -> Emulation:
@@ -102,22 +99,21 @@ def _start_renode(stack: ExitStack, command: str, elf: Path, board: Board) -> Em
     )
     (folder / "board.repl").write_text(description, "utf-8")
     shutil.copyfile(elf, folder / "firmware.elf")
-    port = folder / "port"
     script = f"""
         logLevel 3
         mach create
-        machine LoadPlatformDescription "{folder / "board.repl"}"
-        emulation CreateUartPtyTerminal "port" "{port}"
-        connector Connect sysbus.{renode.uart} port
-        sysbus LoadELF "{folder / "firmware.elf"}"
+        machine LoadPlatformDescription "{(folder / "board.repl").as_posix()}"
+        sysbus LoadELF "{(folder / "firmware.elf").as_posix()}"
         cpu VectorTableOffset {board.program_memory.address:#x}
         cpu PerformanceInMips {_RENODE_MIPS}
         emulation SetGlobalQuantum "0.002"
         emulation SetGlobalAdvanceImmediately true
+        include "{(FIRMWARE / "renode/loopback.py").as_posix()}"
+        serve_on_loopback "sysbus.{renode.uart}"
         start
     """
     (folder / "board.resc").write_text(script, "utf-8")
-    # With --console it listens on no port, and it runs until its input ends.
+    # With --console it opens no port for its own monitor, and it runs until its input ends.
     arguments = [
         "--disable-gui",
         "--console",
@@ -127,13 +123,8 @@ def _start_renode(stack: ExitStack, command: str, elf: Path, board: Board) -> Em
         str(folder / "board.resc"),
     ]
     environment = os.environ | variables | {"TMPDIR": str(folder)}
-    child = stack.enter_context(child_process([command, *arguments], stdin=subprocess.PIPE, cwd=home, env=environment))
-    deadline = time.monotonic() + START_TIMEOUT_S
-    while not port.exists():
-        if child.process.poll() is not None or time.monotonic() > deadline or "error" in child.last_words().lower():
-            raise ToolError(f"Renode did not start:{child.last_words()}")
-        time.sleep(0.1)
-    return Emulation(f"Renode {Path(renode.platform).stem}", str(port), child)
+    name = f"Renode {Path(renode.platform).stem}"
+    return _start(stack, name, [command, *arguments], failure="error", stdin=subprocess.PIPE, cwd=home, env=environment)
 
 
 def _renode_installation(command: str) -> tuple[Path, dict[str, str]]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from tinyq.errors import ToolError
 
@@ -21,18 +21,21 @@ _LOG_LINES = 12
 @dataclass(frozen=True)
 class Child:
     process: subprocess.Popen[bytes]
-    log: IO[bytes]
+    log: Path
+
+    def output(self) -> str:
+        return self.log.read_text("utf-8", errors="replace")
 
     def last_words(self) -> str:
-        self.log.seek(0)
-        lines = self.log.read().decode(errors="replace").strip().splitlines()
+        lines = self.output().strip().splitlines()
         return "".join(f"\n  {line}" for line in lines[-_LOG_LINES:])
 
 
 @contextmanager
 def child_process(command: Sequence[str | Path], **options: Any) -> Iterator[Child]:
     """Runs without a shell. However the block ends, so does the process, with any that it started."""
-    with tempfile.TemporaryFile("a+b") as log:
+    # The log is read by its name, since a shared handle would share its position with the child.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, Path(folder, "log").open("ab") as log:
         options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **_tied_to_us(), **options}
         try:
             process = subprocess.Popen(command, **options)
@@ -40,7 +43,7 @@ def child_process(command: Sequence[str | Path], **options: Any) -> Iterator[Chi
             raise ToolError(f"cannot run {command[0]}: {error.strerror}") from error
         with process:
             try:
-                yield Child(process, log)
+                yield Child(process, Path(log.name))
             finally:
                 _kill(process)
 
@@ -54,6 +57,7 @@ def _tied_to_us() -> dict[str, Any]:
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
     if sys.platform == "win32":
+        subprocess.run(["taskkill", "/f", "/t", "/pid", str(process.pid)], capture_output=True)  # with its children
         process.kill()
     else:
         with suppress(ProcessLookupError, PermissionError):

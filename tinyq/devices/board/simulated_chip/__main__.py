@@ -1,5 +1,6 @@
-"""Runs an ELF file on a board, with the serial port on the terminal that is standard input."""
+"""Runs an ELF file on a board, with the serial port on a loopback socket whose address it prints."""
 
+import socket
 import sys
 from pathlib import Path
 
@@ -13,6 +14,10 @@ try:
     board, elf = sys.argv[1:]
     image = read_image(Path(elf))
     contents = {section.load_address: section.data for section in image.sections if section.data}
-    run_chip(find_board(board), contents, image.entry, Wire(sys.stdin.fileno()))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        print("Listening on {}:{}".format(*listener.getsockname()), flush=True)
+        connection, _ = listener.accept()
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    run_chip(find_board(board), contents, image.entry, Wire(connection.makefile("rwb", buffering=0)))
 except Error as error:
     sys.exit(str(error))

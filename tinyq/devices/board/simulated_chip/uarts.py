@@ -1,10 +1,10 @@
 """Serial ports, as far as a driver that polls can tell. Offsets are those of firmware/chips/ and firmware/boards/."""
 
-import os
 import select
 from collections import defaultdict, deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from io import RawIOBase
 
 from unicorn import Uc
 
@@ -15,9 +15,9 @@ _SLEEP_S = 0.05
 class Wire:
     """The far end of the serial port."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, stream: RawIOBase) -> None:
         self.connected = True
-        self._descriptor = descriptor
+        self._stream = stream
         self._incoming: deque[int] = deque()
         self._outgoing = bytearray()
         self._idle_polls = 0
@@ -40,9 +40,9 @@ class Wire:
     def exchange(self) -> None:
         try:
             while self._outgoing:
-                del self._outgoing[: os.write(self._descriptor, self._outgoing)]
-            if select.select([self._descriptor], [], [], _SLEEP_S)[0]:
-                self._incoming.extend(os.read(self._descriptor, 4096))
+                del self._outgoing[: self._stream.write(self._outgoing)]
+            if select.select([self._stream], [], [], _SLEEP_S)[0]:
+                self._incoming.extend(self._stream.read(4096) or b"")
                 self.connected = bool(self._incoming)
         except OSError:
             self.connected = False
