@@ -4,10 +4,15 @@ import threading
 
 
 def mc_serve_on_loopback(name):
-    uart = monitor.Machine[name]  # noqa: F821 (Renode defines it)
+    machine = monitor.Machine  # noqa: F821 (Renode defines it)
+    uart = machine[name]
     listener = socket.socket()
     listener.bind(("127.0.0.1", 0))
     listener.listen(1)
+
+    def deliver(data):
+        """Between two slices of time, since a port's model must not be used while the core runs."""
+        machine.LocalTimeSource.ExecuteInNearestSyncedState(lambda _: [uart.WriteChar(ord(each)) for each in data])
 
     def serve():
         connection, _ = listener.accept()
@@ -15,8 +20,7 @@ def mc_serve_on_loopback(name):
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         uart.CharReceived += lambda byte: connection.send(chr(byte))
         for data in iter(lambda: connection.recv(4096), ""):
-            for character in data:
-                uart.WriteChar(ord(character))
+            deliver(data)
 
     thread = threading.Thread(target=serve)
     thread.daemon = True
