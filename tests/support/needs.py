@@ -1,4 +1,4 @@
-"""What a test needs from outside the checkout. Under CI=true a missing need fails; elsewhere it skips."""
+"""What a test needs from outside the checkout. A missing need skips it, or with TINYQ_REQUIRE_ALL=1 fails it."""
 
 import importlib.util
 import os
@@ -9,11 +9,12 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = ROOT.parent / "shared"
+_WHEELS = {"tflite_micro": "Linux on x86-64"}
 
 
 def need(found, reason):
     if not found:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+        (pytest.fail if os.environ.get("TINYQ_REQUIRE_ALL") == "1" else pytest.skip)(reason)
     return found
 
 
@@ -22,7 +23,12 @@ def need_tool(name):
 
 
 def need_module(name):
-    need(importlib.util.find_spec(name), f"the Python package {name} is not installed")
+    cause = f"; it has wheels only for {_WHEELS[name]}" if name in _WHEELS else ""
+    need(importlib.util.find_spec(name), f"the Python package {name} is not installed{cause}")
+
+
+def need_posix(what):
+    need(os.name == "posix", f"Windows has no {what}")
 
 
 def need_shared(relative):
