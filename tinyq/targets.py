@@ -56,6 +56,7 @@ class Feature(Flag):
     DSP = auto()  # Thumb-2 with SMLAD and its kin
     PACKED_SIMD = auto()  # the RISC-V P extension, draft 0.5
     DUAL_ISSUE = auto()
+    HELIUM = auto()  # the integer part of Arm's M-profile vector extension, MVE
 
 
 class BackEnd(Enum):
@@ -95,7 +96,7 @@ class Target:
     flags_by_fpu: Mapping[str, Flags] = field(repr=False, compare=False)  # first, what chips with the core usually have
     features: Feature = field(default=Feature.NONE, repr=False)
     back_ends: tuple[BackEnd, ...] = field(default=(), repr=False)
-    unicorn_core: str = field(default="", repr=False)  # the name of its constant in the built-in emulator
+    unicorn_core: str = field(default="", repr=False)  # its constant in the built-in emulator; if none, QEMU
     lanes: int = field(default=4, repr=False)  # channels that its kernels take at once, and so like a multiple of
     pipeline: Pipeline | None = field(default=None, repr=False)  # with none, only instructions are counted
 
@@ -161,8 +162,22 @@ CORTEX_M33 = Target(
     (BackEnd.ARM_DSP,),
     "UC_CPU_ARM_CORTEX_M33",
 )
-# The M55 runs all that the M33 does. Its own flags would let compilers use instructions that the emulator lacks.
-CORTEX_M55 = replace(CORTEX_M33, name="cortex-m55")
+CORTEX_M55 = Target(
+    "cortex-m55",
+    ARM,
+    {
+        "double": Flags(
+            "-mcpu=cortex-m55 -mthumb -mfloat-abi=hard",
+            "-target thumb-freestanding-eabihf -mcpu=cortex_m55+mve_fp+fp_armv8d16",
+        ),
+        "none": Flags(
+            "-mcpu=cortex-m55+nofp -mthumb -mfloat-abi=hard",  # Helium has the FPU's registers even without it
+            "-target thumb-freestanding-eabihf -mcpu=cortex_m55+mve",
+        ),
+    },
+    Feature.DSP | Feature.HELIUM,
+    (BackEnd.ARM_DSP,),
+)
 CORTEX_M0PLUS = Target(
     "cortex-m0plus", ARM, _arm_flags("m0plus"), unicorn_core="UC_CPU_ARM_CORTEX_M0", pipeline=Pipeline.M0PLUS_TABLE
 )

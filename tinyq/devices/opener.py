@@ -44,6 +44,10 @@ def open_device(
         from tinyq.devices.host import HostProcess
 
         return HostProcess(payload, compiler, cflags)
+    if not payload.target.unicorn_core:
+        from tinyq.devices.qemu.machine import Qemu
+
+        return Qemu(payload, compiler, cflags)
     from tinyq.devices.emulator.machine import Emulator
 
     return Emulator(payload, compiler, cflags, check_alignment=check_alignment, chip=chip)

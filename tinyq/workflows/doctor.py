@@ -19,7 +19,7 @@ _GCC_TARGETS = {"GCC for Arm": CORTEX_M4, "GCC for RISC-V": D45, "C compiler for
 _COMMANDS = (
     ("openocd", "programming boards", programmers.REMEDIES["openocd"]),
     ("pyocd", "programming Arm boards without OpenOCD", programmers.REMEDIES["pyocd"]),
-    ("qemu-system-arm", "--emulate on QEMU's Arm boards", emulators.REMEDIES["qemu"]),
+    ("qemu-system-arm", "cortex-m55, and --emulate on Arm boards", emulators.REMEDIES["qemu"]),
     ("qemu-system-riscv32", "--emulate on qemu-riscv32", emulators.REMEDIES["qemu"]),
     ("renode", "--board NAME:renode --emulate", emulators.REMEDIES["renode"]),
 )
