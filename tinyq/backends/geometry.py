@@ -3,8 +3,10 @@
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from tinyq.graph import Array
 from tinyq.integers import ceil_div
-from tinyq.ops.window import Axis
+from tinyq.ops.convolution import Depthwise, Filter
+from tinyq.ops.window import Axis, Window
 
 
 def cropped(axis: Axis) -> tuple[Axis, slice]:
@@ -15,6 +17,16 @@ def cropped(axis: Axis) -> tuple[Axis, slice]:
     kept = replace(axis, kernel=end - first, pad=axis.pad - first * axis.dilation)
     is_axis = first < axis.kernel and max(kept.pad, kept.pad_after) < kept.reach
     return (kept, slice(first, end)) if is_axis else (axis, slice(0, axis.kernel))
+
+
+def cropped_filters(op: Filter, weights: Array) -> tuple[Window, Array]:
+    """The cropped window, and its weights as (output channels, rows, columns, inputs).
+
+    A dilated axis stays whole, since its bands would no longer start at the same input rows.
+    """
+    (y, rows), (x, columns) = (cropped(a) if a.dilation == 1 else (a, slice(None)) for a in (op.window.y, op.window.x))
+    filters = weights.swapaxes(0, 3) if isinstance(op, Depthwise) else weights
+    return Window(y, x, op.window.channels), filters[:, rows, columns]
 
 
 @dataclass(frozen=True)

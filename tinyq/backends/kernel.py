@@ -1,7 +1,7 @@
 """What a back end offers the planner, and what it is told when its offer is taken."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
@@ -46,6 +46,10 @@ class Kernel:
     # Whether, in one call on the whole node, output 0 may start at the same address as input 0, or as any input of its
     # own type and shape.
     in_place: bool = False
+
+    def slowed(self, factor: float) -> "Kernel":
+        """The same offer, priced for another core than it was estimated for."""
+        return replace(self, cycles=lambda rows: round(factor * self.cycles(rows)))
 
 
 Generator = Callable[[Node, Target], Iterable[Kernel]]

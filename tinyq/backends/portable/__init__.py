@@ -13,6 +13,7 @@ from tinyq.backends.portable import (
     filters,
     float_filters,
     movement,
+    packed_filters,
     pooling,
     reduction,
     resampling,
@@ -30,6 +31,7 @@ from tinyq.ops.signal.fft import RealFft
 from tinyq.ops.signal.spectrum import AutoScale, BandSums, ComplexMap
 from tinyq.targets import Target
 
+_ARMV6_M_SLOWNESS = 2.2  # of the plain filters against a Cortex-M4, since the packed ones are priced for a Cortex-M0+
 _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
     Map: elementwise.kernel,
     Pool: pooling.kernel,
@@ -49,7 +51,10 @@ _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
 
 def kernels(node: Node, target: Target) -> list[Kernel]:
     if isinstance(node.op, Filter):
-        return list(filters.kernels(node, for_vector_units=target.is_host))
+        plain = list(filters.kernels(node, for_vector_units=target.is_host))
+        if target.is_host or target.back_ends:
+            return plain
+        return [*packed_filters.kernels(node), *(kernel.slowed(_ARMV6_M_SLOWNESS) for kernel in plain)]
     if isinstance(node.op, FloatFilter):
         return float_filters.kernels(node, node.op)
     if offers := backward.kernels(node):

@@ -1,0 +1,69 @@
+"""The filters for the Cortex-M0+ against the reference, band by band."""
+
+import numpy as np
+import pytest
+
+from tests.support import kernel_bench as nodes
+from tests.support.kernel_bench import Bench, filter_node, same_axis
+from tests.support.payloads import WARNINGS, need_toolchain
+from tinyq.backends.portable import packed_filters
+from tinyq.build.elf import read_image
+from tinyq.build.toolchain import find_toolchain
+from tinyq.devices.opener import open_device
+from tinyq.ops.convolution import Convolution
+from tinyq.ops.requantization import Requantization
+from tinyq.ops.window import Window
+
+FAMILIES = (nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise, nodes.random_column)
+STRICT_C99 = ("-std=c99", "-pedantic", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O0")
+
+
+class PackedBench(Bench):
+    def offers(self, node):
+        return list(packed_filters.kernels(node))
+
+    def run(self, toolchain="gcc", cflags=()):
+        need_toolchain(self.target, toolchain)
+        options = {"toolchain": toolchain, "cflags": (*WARNINGS, *cflags), "check_alignment": True}
+        with open_device(self.payload(), **options) as device:
+            return [trial.run(device) for trial in self.trials]
+
+
+def mixed_bench(target, seed, rounds):
+    bench = PackedBench(target, np.random.default_rng(seed))
+    for family in FAMILIES * rounds:
+        bench.add_any_offer(family(bench.rng))
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("target", "toolchain", "cflags", "rounds"),
+    [("portable", "gcc", STRICT_C99, 10), ("cortex-m0plus", "gcc", ["-O0"], 2), ("cortex-m0plus", "zig", ["-Os"], 2)],
+)
+def test_random_shapes_on_random_bands(target, toolchain, cflags, rounds):
+    mixed_bench(target, rounds + len(toolchain + cflags[0]), rounds).run(toolchain, cflags)
+
+
+@pytest.mark.parametrize("limits", [(0, -32768, 32767), (-32768, -32768, 32767), (-9, 5, 30000)])
+def test_halves_round_as_whole_words_do(limits):
+    """Each channel's sums pass through a tie of the second rounding, and round multipliers tie the first as well."""
+    bench, count = PackedBench("portable", np.random.default_rng(1)), 600
+    rng = bench.rng
+    scales = np.where(rng.random(count) < 0.5, rng.uniform(1, 2, count), 1 + rng.integers(4, size=count) / 4)
+    scales *= 2.0 ** -rng.integers(1, 24, count)
+    biases = np.rint((rng.integers(-32000, 32000, count) + 0.5) / scales).clip(-(2**31), 2**31 - 1).astype(np.int32)
+    scaling = Requantization(scales, *limits, nodes.INT16)
+    node = filter_node(rng, Convolution, Window(same_axis(256), same_axis(1), 1), count, 0, (scaling, biases))
+    node.inputs[1].data[:] = 1
+    bench.add_every_offer(node, [np.arange(-128, 128, dtype=np.int8).reshape(node.inputs[0].shape)])
+    bench.run()
+
+
+def test_gcc_keeps_the_sums_in_registers_and_calls_no_library():
+    bench = mixed_bench("cortex-m0plus", 3, 2)
+    node = filter_node(bench.rng, Convolution, Window(same_axis(2), same_axis(2), 256), 32, 3)
+    bench.add(node, bench.offers(node)[0], [range(2)])
+    assert bench.run()[-1].instructions < 3.6 * node.op.macs(node)
+    options = {"linker_script": "SECTIONS { .text : { *(.text*) } }", "entry": "tinyq_step"}
+    image = read_image(find_toolchain("cortex-m0plus", "gcc").build(bench.payload().files, ["entry.c"], **options))
+    assert [name for name in image.functions if name.startswith("__aeabi")] == []
