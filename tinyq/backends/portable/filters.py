@@ -37,6 +37,13 @@ class _Loops:
     name: str
     fields: dict[str, int]
     accumulate: str
+    start: str = ""  # before the first pass
+
+
+def _in_groups(name: str, fields: dict[str, int], accumulate: str) -> _Loops:
+    """Keeps `plane` at the first input channel of c's group by counting, since some cores cannot divide."""
+    step = "if (c == group_end) plane += layer->depth, group_end += layer->group_filters;\n"
+    return _Loops(name, fields, step + accumulate, "int32_t plane = 0, group_end = layer->group_filters;\n")
 
 
 def _scale_tables(requantization: Requantization) -> dict[str, Array]:
@@ -93,9 +100,9 @@ class _FilterKernel:
 {values} = input + pixel + plane;
 const int8_t *own = weights + (y * layer->kernel_x + x) * layer->filters + c;
 {self._add_products("(values[{k}] - zero)")}""")
-            return _Loops(
-                "depthwise", {"multiplier": op.multiplier}, f"const int32_t plane = c / layer->multiplier;\n{taps}"
-            )
+            if op.multiplier == 1:
+                return _Loops("depthwise", {}, f"const int32_t plane = c;\n{taps}")
+            return _in_groups("depthwise", {"group_filters": op.multiplier, "depth": 1}, taps)
         assert isinstance(op, Convolution)
         fields = {"depth": op.window.channels // op.groups}
         first_tap = "const int32_t first_tap = c * layer->kernel_y * layer->kernel_x;\n"
@@ -111,12 +118,8 @@ const int8_t *own = weights + (first_tap + (y * layer->kernel_x + {column}) * {s
             rows = run("(row + first_x) * layer->depth", "first_x", "(end_x - first_x) * layer->depth")
             return _Loops("convolution", fields, first_tap + window.each_kernel_row(rows))
         fields["group_filters"] = self.node.inputs[2].size // op.groups
-        plane = "const int32_t plane = c / layer->group_filters * layer->depth;\n"
-        return _Loops(
-            "grouped_convolution",
-            fields,
-            first_tap + plane + window.each_tap(run("pixel + plane", "x", "layer->depth")),
-        )
+        taps = window.each_tap(run("pixel + plane", "x", "layer->depth"))
+        return _in_groups("grouped_convolution", fields, first_tap + taps)
 
     def _weights(self, unit: Unit, call: Call) -> str:
         """A convolution's lanes lie side by side, as a depthwise layer's already do."""
@@ -153,7 +156,7 @@ const int8_t *own = weights + (first_tap + (y * layer->kernel_x + {column}) * {s
             f"{self.sum_type} sums[{self.lanes}] = {{0}};\n{own.accumulate}\n{loops({'k': self.lanes}, finish)}",
         )
         arguments = record(unit, own.name, fields) | arguments | window.band_arguments(op.window, call.rows)
-        body = f"const int32_t zero = layer->input_zero;\n{window.each_pixel(channels)}"
+        body = f"const int32_t zero = layer->input_zero;\n{window.each_pixel(own.start + channels)}"
         return call_function(unit, own.name, arguments, body)
 
     def _row_cycles(self) -> int:

@@ -13,6 +13,9 @@ from tinyq.formula.expression import Formula
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool, rounded_average
 
+_RECIPROCAL_BITS = 24  # which leaves eight for an average
+_MOST_RECIPROCAL_TAPS = 360  # the reciprocal is exact while 129 * taps^2 is below 2^24
+
 
 def kernel(node: Node) -> Kernel:
     op = node.op
@@ -21,9 +24,19 @@ def kernel(node: Node) -> Kernel:
     element = c_type(node.output.dtype)
 
     def emit(unit: Unit, call: Call) -> str:
+        before = ""
         if isinstance(op, MaxPool):
             taps = window.each_tap("if (input[pixel + c] > value) value = input[pixel + c];")
             value = f"int32_t value = layer->low;\n{taps}"
+        elif node.output.dtype == np.int8 and op.window.taps <= _MOST_RECIPROCAL_TAPS:
+            # Some cores cannot divide, so the pixel's channels share one division.
+            before = "const int32_t count = (end_y - first_y) * (end_x - first_x);\n"
+            before += f"const uint32_t reciprocal = {1 << _RECIPROCAL_BITS:#x}u / (uint32_t)count + 1u;\n"
+            value = f"""int32_t value = 0;
+{window.each_tap("value += input[pixel + c];")}
+const uint32_t size = (uint32_t)((value < 0 ? -value : value) + (count >> 1)) * reciprocal >> {_RECIPROCAL_BITS};
+value = value < 0 ? -(int32_t)size : (int32_t)size;
+if (value < layer->low) value = layer->low;"""
         else:
             average = scalar_function(unit, "average", Formula.of(rounded_average, total=np.int32, count=np.int32))
             value = f"""int32_t value = 0;
@@ -37,7 +50,8 @@ if (value < layer->low) value = layer->low;"""
             f"{element} *output": call.output(0),
             **window.band_arguments(op.window, call.rows),
         }
-        return call_function(unit, name, arguments, window.each_pixel(loops({"c": "layer->channels"}, channel)))
+        each_pixel = before + loops({"c": "layer->channels"}, channel)
+        return call_function(unit, name, arguments, window.each_pixel(each_pixel))
 
     output_cycles = 8 * op.window.taps + 12 * op.window.y.kernel + (15 if isinstance(op, MaxPool) else 30)
     row_cycles = op.window.x.output_size * (30 + op.window.channels * output_cycles)
