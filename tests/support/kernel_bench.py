@@ -205,8 +205,12 @@ class Bench:
             offsets[tensor] = size
             size += -(-tensor.nbytes // 4) * 4 + GUARD_BYTES
         if kernel.in_place and self.rng.random() < 0.5 and len(bands) == 1:
-            alike = [tensor for tensor in activations if tensor.shape == node.output.shape]
-            offsets[node.output] = offsets[(alike or activations)[-1]]
+            alike = [
+                tensor
+                for tensor in activations
+                if (tensor.shape, tensor.dtype) == (node.output.shape, node.output.dtype)
+            ]
+            offsets[node.output] = offsets[(alike or activations[:1])[-1]]
         scratch = slice(size, size + max(kernel.scratch_bytes(len(band)) for band in bands))
         memory = bytearray(self.rng.bytes(scratch.stop + GUARD_BYTES))
         for tensor, data in values.items():
@@ -219,8 +223,10 @@ class Bench:
         self.trials.append(Trial(node, kernel, bands, len(self.trials), place, before, bytes(memory), scratch))
 
     def _values(self, tensor):
-        values = self.rng.integers(-128, 128, tensor.shape, dtype=np.int8)
-        return pick(self.rng, values, values, values // 16, np.where(values < 0, -128, 127).astype(np.int8))
+        limits = np.iinfo(tensor.dtype)
+        values = self.rng.integers(limits.min, limits.max + 1, tensor.shape, dtype=tensor.dtype)
+        extremes = np.where(values < 0, limits.min, limits.max).astype(tensor.dtype)
+        return pick(self.rng, values, values, values // 16, extremes)
 
     def _emit(self, node, kernel, band, offsets, scratch):
         def pointer(tensor, use):

@@ -57,6 +57,15 @@ class Map(Operator):
         pairs = zip(node.inputs, self.formula.parameters, strict=True)
         return [shape if p.dtype == BOOL else (1,) * (len(shape) - len(t.shape)) + t.shape for t, p in pairs]
 
+    def merged_axes(self, node: Node) -> list[tuple[int, tuple[bool, ...]]]:
+        """Runs of axes that broadcast alike: their size, and for each input whether it varies along them."""
+        merged: list[tuple[int, tuple[bool, ...]]] = []
+        for size, *own_sizes in zip(self.shape(node), *self.input_shapes(node), strict=True):
+            varies = tuple(own > 1 for own in own_sizes)
+            if size > 1:
+                merged.append((size * merged.pop()[0] if merged and merged[-1][1] == varies else size, varies))
+        return merged
+
     def row_axis(self, node: Node) -> int | None:
         """The first axis longer than 1, unless a row of a bitmask would end inside a byte."""
         shape = self.shape(node)

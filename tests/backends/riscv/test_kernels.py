@@ -6,24 +6,13 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from tests.backends.riscv.running import run, timed
 from tests.support.kernel_bench import FAMILIES, INT8, Bench, filter_node, random_wide, relu, same_axis
-from tests.support.needs import need_tool
-from tests.support.targets import WARNINGS
-from tinyq.devices.opener import open_device
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.requantization import Requantization
 from tinyq.ops.window import Axis, Window
-from tinyq.targets import Feature
 
 pytestmark = pytest.mark.parametrize("target", ["d45", "rv32imac"])
-
-
-def run(bench, toolchain="gcc", cflags=()):
-    if toolchain == "gcc":
-        need_tool("riscv64-unknown-elf-gcc")
-    assert bench.trials
-    with open_device(bench.payload(), toolchain=toolchain, cflags=(*WARNINGS, *cflags), check_alignment=True) as device:
-        return [trial.run(device) for trial in bench.trials]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -99,13 +88,13 @@ def keyword_spotting_layer(rng, family, kernel):
 
 @pytest.mark.parametrize(
     ("family", "kernel", "limits"),
-    [(Convolution, 1, {"d45": 0.53, "rv32imac": 2.0}), (Depthwise, 3, {"d45": 1.6, "rv32imac": 3.6})],
+    [(Convolution, 1, {"d45": 0.33, "rv32imac": 2.0}), (Depthwise, 3, {"d45": 1.05, "rv32imac": 3.6})],
 )
-def test_instructions_per_mac(target, family, kernel, limits):
+def test_cycles_per_mac(target, family, kernel, limits):
     bench = Bench(target, np.random.default_rng(5))
     node = keyword_spotting_layer(bench.rng, family, kernel)
     bench.add_every_offer(node)
-    assert min(cost.instructions for cost in run(bench)) <= limits[target] * node.macs
+    assert min(cycles for cycles, _ in timed(bench)) <= limits[target] * node.macs
 
 
 @pytest.mark.parametrize(("family", "kernel"), [(Convolution, 1), (Depthwise, 3)])
@@ -124,7 +113,9 @@ def test_estimates_are_close_and_stacks_small(target):
     bench = Bench(target, np.random.default_rng(6))
     for family in FAMILIES * 4:
         bench.add_every_offer(family(bench.rng))
-    for trial, cost in zip(bench.trials, run(bench), strict=True):
-        estimate, per_cycle = trial.kernel.cycles(trial.node.row_count), 1 + bench.target.has(Feature.DUAL_ISSUE)
-        assert 0.75 * cost.instructions / per_cycle - 150 < estimate < 1.25 * cost.instructions * per_cycle**2 + 150
-        assert cost.stack_bytes <= 400
+    cycles, stack_bytes = np.array(timed(bench)).T
+    estimates = np.array([trial.kernel.cycles(trial.node.row_count) for trial in bench.trials])
+    errors = abs(estimates - cycles) / (cycles + 500)
+    assert errors.mean() < 0.1
+    assert errors.max() < 0.45, bench.trials[errors.argmax()].kernel.name
+    assert stack_bytes.max() <= 400

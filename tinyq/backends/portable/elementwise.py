@@ -46,16 +46,6 @@ def _body(unit: Unit, op: Map) -> _Body:
     return _Body("map", *formula_statements(unit, op.formula, names), {})
 
 
-def _merged_axes(node: Node, op: Map) -> list[tuple[int, tuple[bool, ...]]]:
-    """Runs of axes that broadcast alike: their size, and for each input whether it varies along them."""
-    merged: list[tuple[int, tuple[bool, ...]]] = []
-    for size, *own_sizes in zip(op.shape(node), *op.input_shapes(node), strict=True):
-        varies = tuple(own > 1 for own in own_sizes)
-        if size > 1:
-            merged.append((size * merged.pop()[0] if merged and merged[-1][1] == varies else size, varies))
-    return merged
-
-
 def _flat_index(axes: Sequence[int]) -> str:
     index = f"i{axes[0]}" if axes else "0"
     for depth, axis in enumerate(axes[1:]):
@@ -64,7 +54,7 @@ def _flat_index(axes: Sequence[int]) -> str:
 
 
 def _emit(unit: Unit, call: Call, node: Node, op: Map) -> str:
-    axes, body = _merged_axes(node, op), _body(unit, op)
+    axes, body = op.merged_axes(node), _body(unit, op)
     arguments: dict[str, Any] = {}
     lines = [f"const int32_t at = {_flat_index(range(len(axes)))};"]
     for i, (tensor, parameter) in enumerate(zip(node.inputs, op.formula.parameters, strict=True)):

@@ -4,14 +4,18 @@ from tinyq.backends.kernel import Generator
 from tinyq.backends.riscv.convolution import convolution_kernels
 from tinyq.backends.riscv.depthwise import depthwise_kernels
 from tinyq.backends.riscv.elementwise import lookup_kernels, pair_kernels
+from tinyq.backends.riscv.maps import map_kernels
 from tinyq.backends.riscv.pooling import pool_kernels
-from tinyq.backends.riscv.sums import sum_kernels
+from tinyq.backends.riscv.reductions import reduction_kernels
+from tinyq.backends.riscv.resampling import bilinear_kernels
 
 GENERATORS: tuple[Generator, ...] = (
     convolution_kernels,
     depthwise_kernels,
     lookup_kernels,
     pair_kernels,
-    sum_kernels,
+    map_kernels,
+    reduction_kernels,
+    bilinear_kernels,
     pool_kernels,
 )

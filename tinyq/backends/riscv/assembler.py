@@ -10,6 +10,8 @@ from tinyq.backends.riscv.listing import Listing, Trips
 from tinyq.integers import round_up
 from tinyq.targets import Feature, Target
 
+_ARGUMENT_REGISTERS = 8  # further arguments arrive on the stack
+
 
 class OutOfRegisters(Exception):
     """Nothing is spilled: a generator that meets this tries a smaller tile."""
@@ -260,6 +262,8 @@ class Assembler:
         homes = [(register, Address("sp", 4 * (self._stack_words + i))) for i, register in enumerate(saved)]
         frame_bytes = round_up(4 * (self._stack_words + len(saved)), 16)
         body, trips, self._body, self._trips = self._body, self._trips, [], []
+        for index, register in enumerate(self.arguments[_ARGUMENT_REGISTERS:]):
+            self.load("lw", Address("sp", 4 * index), register)
         # Written as boundaries, so that no access to the frame moves outside its lifetime.
         if frame_bytes:
             self.emit(Instruction(f"addi sp, sp, {-frame_bytes}", size=2))

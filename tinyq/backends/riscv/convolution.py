@@ -7,7 +7,7 @@ from functools import cache
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.patches import Arguments, PatchMethod, PatchSource, choose_source
 from tinyq.backends.riscv.scaling import filter_constants
-from tinyq.backends.riscv.strips import StripFormat, strip_function
+from tinyq.backends.riscv.strips import StripFormat, split_function, strip_function
 from tinyq.backends.riscv.tile_method import tile_methods
 from tinyq.backends.riscv.triple_method import triple_methods
 from tinyq.codegen.unit import SELF, Unit, indent
@@ -27,7 +27,9 @@ def convolution_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     constants = filter_constants(node, target)
     if not constants:
         return
-    source = choose_source(op.window, op.groups if isinstance(op, Convolution) else 1, op.input_zero_point, target)
+    source = choose_source(
+        op.window, op.groups if isinstance(op, Convolution) else 1, op.input_zero_point, constants.scaling
+    )
     y = op.window.y
     strip_rows = y.output_size
     if source.strip:
@@ -60,9 +62,11 @@ class _Offer:
         total, strips = 0, self.strips(rows)
         for height in set(strips):
             count = self.method.cycles(height, strips[0])
-            if self.source.strip:
-                stage = strip_function(self.source.strip)
+            if strip := self.source.strip:
+                stage = strip_function(strip)
                 count += _STRIP_CYCLES + stage.cycles(above=0, rows=self.input_rows(height), below=0)
+            if strip and self.source.item_bytes > 1:
+                count += split_function(strip.target).cycles(groups=self.input_rows(height) * strip.row_bytes // 8)
             total += count * strips.count(height)
         return total
 
@@ -89,10 +93,13 @@ class _Offer:
     def _driver(self, unit: Unit, strip: StripFormat, shortest: int) -> str:
         y, stage = self.source.window.y, strip_function(strip).define(unit)
         method = self.method.emit(unit, Arguments("patch", "output", "height", "scratch"), shortest)
+        if (item_bytes := self.source.item_bytes) > 1:
+            split = split_function(strip.target).define(unit)
+            method = f"{split}(strip + {strip.first_row}, (bottom - top) * {strip.row_bytes});\n{method}"
         text = f"""
 /* A band of a {y.kernel}x{strip.x.kernel} convolution, in strips of up to {self.strip_rows} rows */
-__attribute__((noinline)) static void {SELF}(
-    const int8_t *input, uint8_t *output, uint8_t *scratch, int32_t pad, int32_t input_rows, int32_t rows)
+__attribute__((noinline)) static void {SELF}(const int{8 * item_bytes}_t *input, uint8_t *output, uint8_t *scratch,
+    int32_t pad, int32_t input_rows, int32_t rows)
 {{
     uint8_t *strip = scratch + {self.method.scratch_bytes};
     const int8_t *patch = (const int8_t *)strip + {strip.first_row if strip.unfolded else strip.lead};
@@ -100,7 +107,7 @@ __attribute__((noinline)) static void {SELF}(
     for (int32_t strips = (rows + {self.strip_rows - 1}) / {self.strip_rows}; strips > 0; strips--) {{
         const int32_t height = rows / strips, bottom = top + (height - 1) * {y.stride} + {y.reach};
         const int32_t first = top < 0 ? 0 : top, end = bottom > input_rows ? input_rows : bottom;
-        {stage}(input + first * {strip.input_bytes}, strip, first - top, end - first, bottom - end);
+        {stage}(input + first * {strip.input_bytes // item_bytes}, strip, first - top, end - first, bottom - end);
 {indent(method, 2)}
         output += height * {self.output_row_bytes};
         top += height * {y.stride};

@@ -24,6 +24,8 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Depthwise) or not (constants := filter_constants(node, target)):
         return
+    if constants.scaling.may_overflow:  # KMADA would saturate
+        return
     (y, kernel_rows), (x, kernel_columns) = cropped(op.window.y), cropped(op.window.x)
     kernels = constants.weights[:, kernel_rows, kernel_columns, 0]
     # What was cropped met only padding, whose share of the bias must go with it.
@@ -38,9 +40,10 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     ]
     if x.size == x.output_size == x.kernel == 1:
         offers.append(replace(offers[0], is_column=True))
-    if constants.scaling.simd and op.window.channels % 4 == 0:
+    word_channels = 4 // constants.scaling.input_bytes
+    if constants.scaling.simd and op.window.channels % word_channels == 0:
         frugal = [offer for offer in offers[-2:] if offer.planes.tile_rows == 1]  # of scratch and flash
-        offers = [replace(offer, planes=replace(offer.planes, count=4)) for offer in offers] + frugal
+        offers = [replace(offer, planes=replace(offer.planes, count=word_channels)) for offer in offers] + frugal
     for offer in offers:
         try:
             yield offer.kernel()

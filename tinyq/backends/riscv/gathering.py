@@ -4,23 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tinyq.backends.riscv.assembler import Assembler, Pointer
+from tinyq.backends.riscv.instructions import SIGNED_LOADS, STORES
 from tinyq.backends.riscv.planes import Planes
-from tinyq.backends.riscv.strips import byte_pattern
+from tinyq.backends.riscv.strips import EVEN_BYTES, byte_pattern, swap_bytes
 from tinyq.integers import ceil_div
 
-_ELEMENT_UNROLL, _SQUARE_UNROLL = 16, 3
-EVEN_BYTES = 0x00FF00FF
-
-
-def swap_bytes(code: Assembler, first: str, second: str, even_bytes: str) -> None:
-    """Exchanges the odd bytes of the first word with the even bytes of the second."""
-    with code.temporary() as difference:
-        code.op("srli", difference, first, 8)
-        code.op("xor", difference, difference, second)
-        code.op("and", difference, difference, even_bytes)
-        code.op("xor", second, second, difference)
-        code.op("slli", difference, difference, 8)
-        code.op("xor", first, first, difference)
+_ELEMENT_UNROLL, _SQUARE_WORDS = 16, 12  # in line
 
 
 @contextmanager
@@ -35,54 +24,56 @@ def row_gatherer(code: Assembler, planes: Planes, source: Pointer, target: Point
 
 
 def _by_elements(code: Assembler, planes: Planes, source: Pointer, target: Pointer) -> None:
-    pad, columns = max(planes.x.pad, 0), planes.columns
+    item_bytes, columns = planes.scaling.input_bytes, planes.columns
+    pixel_bytes, load, store = planes.channels * item_bytes, SIGNED_LOADS[item_bytes], STORES[item_bytes]
 
     def step() -> None:
-        value = code.load("lbu", source[columns.start * planes.channels])
-        code.store("sb", value, target[pad])
+        value = code.load(load, source[columns.start * pixel_bytes])
+        code.store(store, value, target[max(planes.x.pad, 0) * item_bytes])
         code.release(value)
-        source.advance(planes.channels)
-        target.advance(1)
+        source.advance(pixel_bytes)
+        target.advance(item_bytes)
 
-    code.sweep(len(columns), 1, [target, source], step, _ELEMENT_UNROLL)
-    source.advance((planes.x.size - len(columns)) * planes.channels)
-    target.advance(planes.row_bytes - len(columns))
+    code.sweep(len(columns), item_bytes, [target, source], step, _ELEMENT_UNROLL)
+    source.advance((planes.x.size - len(columns)) * pixel_bytes)
+    target.advance(planes.row_bytes - len(columns) * item_bytes)
 
 
 def _by_squares(
     code: Assembler, planes: Planes, source: Pointer, target: Pointer, even_bytes: str, padding: str
 ) -> None:
-    """Transposes squares of four pixels by four channels in registers, since a narrow store takes a whole cycle.
+    """Transposes squares of pixels by channels, a word each way, in registers: a narrow store takes a whole cycle.
 
     Only the first and the last square can hold padding. Words with nothing else were filled beforehand.
     """
-    skipped, before = divmod(max(planes.x.pad, 0), 4)
+    side, pixel_bytes = planes.count, planes.channels * planes.scaling.input_bytes
+    skipped, before = divmod(max(planes.x.pad, 0), side)
     columns, first = len(planes.columns), planes.columns.start - before
-    squares = ceil_div(before + columns, 4)
-    inner = range(int(before > 0), (before + columns) // 4)
+    squares = ceil_div(before + columns, side)
+    inner = range(int(before > 0), (before + columns) // side)
 
     def square(index: int) -> None:
-        is_pixel = [0 <= 4 * index + lane - before < columns for lane in range(4)]
-        a, b, c, d = words = [
-            code.load("lw", source[(first + lane) * planes.channels]) if is_pixel[lane] else code.new("mv", padding)
-            for lane in range(4)
+        is_pixel = [0 <= side * index + lane - before < columns for lane in range(side)]
+        words = [
+            code.load("lw", source[(first + lane) * pixel_bytes]) if is_pixel[lane] else code.new("mv", padding)
+            for lane in range(side)
         ]
-        for lane in (0, 2):
+        for lane in (0, 2) if side == 4 else ():
             if any(is_pixel[lane : lane + 2]):
                 swap_bytes(code, words[lane], words[lane + 1], even_bytes)
-        halves = ("pkbb16", c, a), ("pkbb16", d, b), ("pktt16", c, a), ("pktt16", d, b)
-        for plane, (name, upper, lower) in enumerate(halves):
-            word = code.new(name, upper, lower)
+        for plane in range(side):
+            is_top, lower = divmod(plane, side // 2)
+            word = code.new("pktt16" if is_top else "pkbb16", words[lower + side // 2], words[lower])
             code.store("sw", word, target[plane * planes.pitch + 4 * skipped])
             code.release(word)
         code.release(*words)
-        source.advance(4 * planes.channels)
+        source.advance(side * pixel_bytes)
         target.advance(4)
 
     for index in range(inner.start):
         square(index)
-    code.sweep(len(inner), 4, [target, source], lambda: square(inner.start), _SQUARE_UNROLL)
+    code.sweep(len(inner), 4, [target, source], lambda: square(inner.start), _SQUARE_WORDS // side)
     for index in range(inner.start + len(inner), squares):
         square(index)
-    source.advance((planes.x.size - 4 * squares) * planes.channels)
+    source.advance((planes.x.size - side * squares) * pixel_bytes)
     target.advance(planes.row_bytes - 4 * squares)

@@ -21,6 +21,7 @@ PACKED_SIMD = {
     "maddr32": 0xC400107F,
     "kwmmul.u": 0x7200107F,
     "sra.u": 0x2400107F,
+    "srai.u": 0xD400107F,
     "sclip32": 0xE400007F,
     "uclip32": 0xF400007F,
     "maxw": 0xF200007F,
@@ -38,6 +39,9 @@ _MULTIPLIER = {"mul", "mulh", "mulhu", "div"}
 _LATENCIES = {"lw": 3, "mul": 3, "mulh": 3, "mulhu": 3, "smaqa": 2, "kmada": 2, "maddr32": 2, "kwmmul.u": 2}
 _NARROW_LOAD_LATENCY, _DIVISION_CYCLES, MISPREDICTION_CYCLES = 4, 38, 5
 _NUMBERS = REGISTERS | {"zero": 0}
+
+SIGNED_LOADS = {1: "lb", 2: "lh", 4: "lw"}
+STORES = {1: "sb", 2: "sh", 4: "sw"}
 
 Operand = str | int
 
@@ -85,6 +89,13 @@ class Instruction(NamedTuple):
 
 def fits_immediate(value: int) -> bool:
     return -2048 <= value < 2048
+
+
+def clip_to(low: int, high: int) -> tuple[str, int] | None:
+    """The one packed-SIMD instruction that clamps to these bounds, and its immediate, if there is one."""
+    if high < 0 or high & high + 1 or low not in (0, ~high):
+        return None
+    return "sclip32" if low else "uclip32", high.bit_length()
 
 
 def operation(name: str, destination: str, *sources: Operand) -> Instruction:

@@ -47,7 +47,7 @@ def plane_function(planes: Planes) -> Listing:
 class _PlaneWriter:
     def __init__(self, planes: Planes) -> None:
         self.planes = planes
-        parameters = ["const int8_t *input", "void *output", "const uint32_t *records", "uint8_t *plane"]
+        parameters = ["const void *input", "void *output", "const uint32_t *records", "uint8_t *plane"]
         parameters += ["int32_t pad", "int32_t input_rows", "int32_t rows"]
         self.code = Assembler(planes.scaling.target, parameters, len(REGISTERS))
         self.pixel_bytes = planes.channels * planes.multiplier * planes.scaling.item_bytes
@@ -106,7 +106,7 @@ class _PlaneWriter:
         source, target = Pointer(code, self.input.fetch()), Pointer(code, self.image.fetch())
         end = self.image_end.fetch()
         with self.input.opened(write=True) as first:
-            code.op("addi", first, first, planes.count)
+            code.op("addi", first, first, planes.count * planes.scaling.input_bytes)
         with (
             row_gatherer(code, planes, source, target) as gather_row,
             code.until(code.variable(end, on_stack=False), "input_rows", target, source),
@@ -130,20 +130,20 @@ class _PlaneWriter:
         width = planes.tile_columns
         if x.output_size > width:
             # Every tile starts on a word, and the last one is as full as it can be.
-            period = planes.scaling.lanes // math.gcd(planes.scaling.lanes, x.stride)
+            period = planes.scaling.lanes // math.gcd(planes.scaling.lanes, planes.column_stride)
             width = min(range(width - width % period, width // 2, -period), key=lambda size: -x.output_size % size)
         tiles, rest = divmod(x.output_size, width)
 
         def tile(columns: int) -> None:
             (self._tile_by_columns if planes.keeps_weights else self._tile_by_kernel_rows)(source, target, columns)
-            source.advance(columns * x.stride)
+            source.advance(columns * planes.column_stride)
             target.advance(columns * self.pixel_bytes)
 
         with code.until(code.variable(end, on_stack=False), "tiles", source, target):
-            code.sweep(tiles, width * x.stride, [source, target], lambda: tile(width), 1)
+            code.sweep(tiles, width * planes.column_stride, [source, target], lambda: tile(width), 1)
             if rest:
                 tile(rest)
-            source.advance(planes.tile_rows * planes.y.stride * planes.row_bytes - x.output_size * x.stride)
+            source.advance(planes.tile_rows * planes.y.stride * planes.row_bytes - x.output_size * planes.column_stride)
             target.advance((planes.tile_rows - 1) * x.output_size * self.pixel_bytes)
         code.release(source.register, target.register, end, self.bias, *self.weights.values())
         self.scaler.release_channel()
@@ -197,17 +197,23 @@ class _PlaneWriter:
             weight = self.weights[use.kernel_row, use.tap]
             with words.operand(use) as word:
                 if use.output in totals:
-                    multiply_add(code, totals[use.output], word, weight)
+                    self._multiply_add(totals[use.output], word, weight)
                 else:
                     totals[use.output] = self._start_sum(word, weight)
             left[use.output] -= 1
             if not left[use.output]:
                 self._store(totals[use.output], target, use.output)
 
+    def _multiply_add(self, total: str, word: str, weight: str) -> None:
+        if self.planes.scaling.input_bytes > 1:
+            self.code.op("kmada", total, word, weight)
+        else:
+            multiply_add(self.code, total, word, weight)
+
     def _start_sum(self, word: str, weight: str) -> str:
         if self.code.simd:
             total = self.code.new("mv", self.bias)
-            multiply_add(self.code, total, word, weight)
+            self._multiply_add(total, word, weight)
         else:
             total = self.code.new("mul", word, weight)
             self.code.op("add", total, total, self.bias)
@@ -227,7 +233,7 @@ class _PlaneWriter:
                 words = _Words(code, planes, source, some)
                 for use in some:
                     with words.operand(use) as word:
-                        multiply_add(code, totals[use.output], word, self.weights[0, use.tap])
+                        self._multiply_add(totals[use.output], word, self.weights[0, use.tap])
                 code.release(*self.weights.values())
                 self.weights.clear()
             self.records.advance(planes.kernel_row_bytes)

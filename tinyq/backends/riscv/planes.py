@@ -1,4 +1,4 @@
-"""Depthwise filters work on one channel at a time, gathered into a padded plane where a word holds four taps."""
+"""Depthwise filters work on one channel at a time, gathered into a padded plane where a word holds several taps."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,8 @@ TAPS_AT_ONCE = 4  # words of one kernel row
 class Planes:
     """Of `y`, only the kernel, stride and dilation count: heights and vertical padding are arguments.
 
-    A channel's record holds its bias, its multiplier, its kernel rows (for SIMD, in whole words) and its shifts.
+    A channel's record holds its bias, its multiplier, its kernel rows and its shifts. For SIMD, a kernel row is whole
+    words of the input's type.
     """
 
     scaling: Scaling
@@ -33,7 +34,16 @@ class Planes:
 
     @property
     def pitch(self) -> int:
-        return round_up((self.x.output_size - 1) * self.x.stride + self.x.reach)
+        return round_up(((self.x.output_size - 1) * self.x.stride + self.x.reach) * self.scaling.input_bytes)
+
+    @property
+    def column_stride(self) -> int:
+        """The bytes from one output's window to the next one's."""
+        return self.x.stride * self.scaling.input_bytes
+
+    @property
+    def reach_bytes(self) -> int:
+        return self.x.reach * self.scaling.input_bytes
 
     @property
     def columns(self) -> range:
@@ -48,7 +58,7 @@ class Planes:
     @property
     def kernel_row_bytes(self) -> int:
         """For SIMD, dilation is spelled out as weights of zero."""
-        return round_up(self.x.reach) if self.scaling.simd else self.x.kernel
+        return round_up(self.reach_bytes) if self.scaling.simd else self.x.kernel
 
     @property
     def weights_offset(self) -> int:
@@ -61,7 +71,7 @@ class Planes:
     @property
     def hides_shift(self) -> bool:
         """Whether the shift takes the last kernel row's spare byte, which then has to be cleared after loading."""
-        return self.scaling.simd and self.keeps_weights and self.scaling.shift_bytes == 1 and self.x.reach % 4 > 0
+        return self.scaling.simd and self.keeps_weights and self.scaling.shift_bytes == 1 and self.reach_bytes % 4 > 0
 
     @property
     def record_bytes(self) -> int:
@@ -72,19 +82,20 @@ class Planes:
 
     def pack(self, constants: Constants, kernels: Array) -> Array:
         """`kernels` is (channels, rows, columns)."""
-        spread = np.zeros((*kernels.shape[:2], self.kernel_row_bytes), np.int8)
+        item_bytes = self.scaling.input_bytes
+        spread = np.zeros((*kernels.shape[:2], self.kernel_row_bytes // item_bytes), f"<i{item_bytes}")
         step = self.x.dilation if self.scaling.simd else 1
         spread[:, :, : step * self.x.kernel : step] = kernels
-        weights = spread.reshape(len(spread), -1)[:, : self.shifts_offset - self.weights_offset]
+        weights = spread.view(np.int8).reshape(len(spread), -1)[:, : self.shifts_offset - self.weights_offset]
         return pack_records(constants.biases, constants.multipliers, weights, constants.shifts).ravel()
 
     def reads(self, column: int) -> list[tuple[int, int]]:
         """(position, tap) for each multiply-add of an output with a kernel row. Words start on even bytes."""
-        start, x = column * self.x.stride, self.x
+        start, x = column * self.column_stride, self.x
         if not self.scaling.simd:
             return [(start + tap * x.dilation, tap) for tap in range(x.kernel)]
-        skew = start % 2
-        taps = sorted({(tap * x.dilation + skew) // 4 * 4 - skew for tap in range(x.kernel)})
+        skew, spacing = start % 2, x.dilation * self.scaling.input_bytes
+        taps = sorted({(tap * spacing + skew) // 4 * 4 - skew for tap in range(x.kernel)})
         return [(start + tap, tap) for tap in taps]
 
     def _taps(self, columns: int) -> list[int]:

@@ -1,4 +1,4 @@
-"""Maximum and average pools of int8."""
+"""Maximum and average pools of int8 and int16."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,150 +10,179 @@ from tinyq.backends.geometry import Stretch, stretches
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.reductions import TAP_UNROLL, Reducer
 from tinyq.backends.riscv.scaling import family
-from tinyq.backends.riscv.strips import byte_pattern
-from tinyq.backends.riscv.sums import TAP_UNROLL, Totals, for_each_block
-from tinyq.codegen.unit import Unit
+from tinyq.codegen.unit import SELF, Unit, c_type
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool
+from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
-_REGISTERS = 24
-_REGION_LIMIT = 9  # beyond which the portable loops are a better use of flash
+_REGISTERS = 26
+_REGION_LIMIT = 9  # beyond which a function for each is too much flash
+_DRIVER_BYTES, _PIXEL_CYCLES = 200, 20
 
 
 @dataclass(frozen=True)
 class _Pooling:
     target: Target
     is_maximum: bool
+    item_bytes: int
     low: int
     high: int
     channels: int
     input_width: int
-    output_width: int
-    rows: int
-    columns: int
-    outputs: int  # in a row
-    y_stride: int
-    x_stride: int
+    taps: int  # at most
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * self.item_bytes
+
+    @property
+    def row_bytes(self) -> int:
+        return self.input_width * self.pixel_bytes
+
+    @property
+    def kind(self) -> str:
+        return "maximum" if self.is_maximum else "average"
+
+
+class _PixelWriter:
+    """Writes the code for one output pixel, given how to visit its taps."""
+
+    def __init__(self, code: Assembler, pool: _Pooling, count: int | str) -> None:
+        """`count` is the number of taps, or a register that holds it.
+
+        With SIMD an average is one KWMMUL.u by a little more than 2^31 / count, which sends ties away from zero. Other
+        quotients are at least 1 / (2 * count) from a tie, and the excess moves them by less than |total| / 2^31.
+        """
+        self._code, self._pool = code, pool
+        self.source, self.target = (Pointer(code, register) for register in code.arguments[:2])
+        self._reducer = Reducer(code, pool.is_maximum, pool.item_bytes, pool.channels, pool.taps)
+        self._low, self._high = map(self._reducer.constant, (pool.low, pool.high))
+        self._multiplies = code.simd and pool.taps**2 << 8 * pool.item_bytes - 1 < 1 << 30
+        if pool.is_maximum:
+            return
+        if isinstance(count, int):
+            self._count = code.new("li", min(2**31 // count + 1, 2**31 - 1) if self._multiplies else count)
+        else:
+            self._count, self._multiplies = count, False
+        self._half = "" if self._multiplies else code.new("srli", self._count, 1)
+
+    def write(self, for_each_tap: Callable[[Callable[[], None]], None]) -> None:
+        """Advances both pointers by a pixel."""
+        code, pool, reducer = self._code, self._pool, self._reducer
+        highest = (1 << 8 * pool.item_bytes - 1) - 1
+
+        def block(channels: list[int]) -> None:
+            results = [code.new("mv", self._low if pool.is_maximum else "zero") for _ in channels]
+            for_each_tap(lambda: reducer.take_in(results, self.source))
+            for channel, result in zip(channels, results, strict=True):
+                if not pool.is_maximum:
+                    self._divide(result)
+                    if pool.low > ~highest:
+                        reducer.keep(result, self._low, larger=True)
+                if pool.high < highest:
+                    reducer.keep(result, self._high, larger=False)
+                reducer.store(result, self.target[channel * pool.item_bytes], pool.item_bytes)
+            code.release(*results)
+
+        reducer.for_each_block(block, self.source, self.target, pool.item_bytes)
+
+    def _divide(self, total: str) -> None:
+        code, half = self._code, self._half
+        if self._multiplies:
+            code.op("kwmmul.u", total, total, self._count)
+            return
+        code.op("add", total, total, half)
+        code.unless("blt", half, total, ("sub", total, total, half), ("sub", total, total, half), chance=0.5)
+        code.op("div", total, total, self._count)
 
 
 @lru_cache(maxsize=256)
-def _pool_function(pool: _Pooling) -> Listing:
-    """The function for one region of the output. Its loop over the rows is called `rows`."""
-    code = Assembler(pool.target, ["const int8_t *input", "int8_t *output", "int32_t rows"], _REGISTERS)
-    source, target = (Pointer(code, register) for register in code.arguments[:2])
-    channels, row_bytes = pool.channels, pool.input_width * pool.channels
+def _region_function(pool: _Pooling, rows: int, columns: int, outputs: int, y_stride: int, x: Axis) -> Listing:
+    """The function for `outputs` in a row whose windows have those taps inside the image. Its loop is called `rows`."""
+    code = Assembler(pool.target, ["const void *input", "void *output", "int32_t rows"], _REGISTERS)
+    writer, pixel_bytes = _PixelWriter(code, pool, rows * columns), pool.pixel_bytes
+    source, target = writer.source, writer.target
 
     def for_each_tap(visit: Callable[[], None]) -> None:
         def tap() -> None:
             visit()
-            source.advance(channels)
+            source.advance(pixel_bytes)
 
         def row() -> None:
-            code.sweep(pool.columns, channels, [source], tap, TAP_UNROLL)
-            source.advance(row_bytes - pool.columns * channels)
+            code.sweep(columns, pixel_bytes, [source], tap, TAP_UNROLL)
+            source.advance(pool.row_bytes - columns * pixel_bytes)
 
-        code.sweep(pool.rows, row_bytes, [source], row, TAP_UNROLL // pool.columns)
-        source.advance(-pool.rows * row_bytes)
-
-    reduce = (_maximum_writer if pool.is_maximum else _average_writer)(code, pool, source, target, for_each_tap)
-
-    def block(count: int) -> None:
-        reduce(count)
-        source.advance(count)
-        target.advance(count)
+        code.sweep(rows, pool.row_bytes, [source], row, TAP_UNROLL // columns)
+        source.advance(-rows * pool.row_bytes)
 
     def pixel() -> None:
-        for_each_block(code, channels, source, block, target)
-        source.advance((pool.x_stride - 1) * channels)
+        writer.write(for_each_tap)
+        source.advance((x.stride - 1) * pixel_bytes)
 
     end = code.arguments[2]
-    code.add_product(end, target.register, end, pool.output_width * channels)
+    code.add_product(end, target.register, end, x.output_size * pixel_bytes)
     with code.until(code.variable(end, on_stack=False), "rows", target, source):
-        code.sweep(pool.outputs, channels, [target, source], pixel, 1)
-        source.advance(pool.y_stride * row_bytes - pool.outputs * pool.x_stride * channels)
-        target.advance((pool.output_width - pool.outputs) * channels)
-    kind = "maximum" if pool.is_maximum else "average"
-    return code.finish(f"{kind}_pool", f"The {kind} of {pool.rows}x{pool.columns} windows of {channels} channels")
+        code.sweep(outputs, pixel_bytes, [target, source], pixel, 1)
+        source.advance(y_stride * pool.row_bytes - outputs * x.stride * pixel_bytes)
+        target.advance((x.output_size - outputs) * pixel_bytes)
+    return code.finish(f"{pool.kind}_pool", f"The {pool.kind} of {rows}x{columns} windows of {pool.channels} channels")
 
 
-_ForEachTap = Callable[[Callable[[], None]], None]
+@lru_cache(maxsize=256)
+def _window_function(pool: _Pooling) -> Listing:
+    """The function for one window of any size. Its loops are called `rows` and `columns`."""
+    code = Assembler(pool.target, ["const void *input", "void *output", "int32_t rows", "int32_t columns"], _REGISTERS)
+    rows, columns = code.arguments[2:]
+    writer = _PixelWriter(code, pool, 1 if pool.is_maximum else code.new("mul", rows, columns))
+    code.add_product(rows, "zero", rows, pool.row_bytes)
+    code.add_product(columns, "zero", columns, pool.pixel_bytes)
+    source = writer.source
 
+    def for_each_tap(visit: Callable[[], None]) -> None:
+        window_end, row_end = code.new("add", source.register, rows), code.take()
+        with code.until(code.variable(window_end, on_stack=False), "rows", source):
+            code.op("add", row_end, source.register, columns)
+            with code.until(code.variable(row_end, on_stack=False), "columns", source):
+                visit()
+                source.advance(pool.pixel_bytes)
+            code.op("sub", source.register, source.register, columns)
+            source.advance(pool.row_bytes)
+        code.op("sub", source.register, source.register, rows)
+        code.release(window_end, row_end)
 
-def _maximum_writer(
-    code: Assembler, pool: _Pooling, source: Pointer, target: Pointer, for_each_tap: _ForEachTap
-) -> Callable[[int], None]:
-    by_words = code.simd and pool.channels % 4 == 0
-    low, high = (code.new("li", byte_pattern(limit) if by_words else limit) for limit in (pool.low, pool.high))
-
-    def keep(larger: bool, best: str, rival: str) -> None:
-        if code.simd:
-            code.op((("minw", "maxw"), ("smin8", "smax8"))[by_words][larger], best, best, rival)
-        else:
-            code.unless("bge", *((best, rival) if larger else (rival, best)), ("mv", best, rival), chance=0.4)
-
-    def reduce(channels: int) -> None:
-        largest = [code.new("mv", low) for _ in range(1 if by_words else channels)]
-
-        def visit() -> None:
-            for channel, best in enumerate(largest):
-                value = code.load("lw" if by_words else "lb", source[channel])
-                keep(True, best, value)
-                code.release(value)
-
-        for_each_tap(visit)
-        for channel, best in enumerate(largest):
-            if pool.high < 127:
-                keep(False, best, high)
-            code.store("sw" if by_words else "sb", best, target[channel])
-        code.release(*largest)
-
-    return reduce
-
-
-def _average_writer(
-    code: Assembler, pool: _Pooling, source: Pointer, target: Pointer, for_each_tap: _ForEachTap
-) -> Callable[[int], None]:
-    adder, count = Totals(code, code.simd and pool.channels % 4 == 0), pool.rows * pool.columns
-    divisor, half = code.new("li", count), code.new("li", count // 2)
-    low, high = (code.new("li", limit) for limit in (pool.low, pool.high))
-
-    def reduce(channels: int) -> None:
-        totals = [code.new("li", 0) for _ in range(channels)]
-        for_each_tap(lambda: adder.add(totals, source))
-        for channel, total in enumerate(totals):
-            code.op("add", total, total, half)
-            code.unless("blt", half, total, ("sub", total, total, half), ("sub", total, total, half), chance=0.5)
-            code.op("div", total, total, divisor)
-            if (pool.low, pool.high) != (-128, 127):
-                code.unless("bge", total, low, ("mv", total, low))
-                code.unless("bge", high, total, ("mv", total, high))
-            code.store("sb", total, target[channel])
-        code.release(*totals)
-
-    return reduce
+    writer.write(for_each_tap)
+    return code.finish(f"{pool.kind}_window", f"The {pool.kind} of one window of {pool.channels} channels")
 
 
 def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     op = node.op
-    if not isinstance(op, Pool) or node.output.dtype != np.int8 or node.inputs[0].is_constant:
+    if not isinstance(op, Pool) or node.output.dtype not in (np.int8, np.int16) or node.inputs[0].is_constant:
         return
-    y, x, channels = op.window.y, op.window.x, op.window.channels
-    if y.dilation * x.dilation > 1 or len(stretches(y)) * len(stretches(x)) > _REGION_LIMIT:
+    y, x = op.window.y, op.window.x
+    if y.dilation * x.dilation > 1:
         return
+    values = node.output.dtype.itemsize, int(op.low), int(op.high)
+    pool = _Pooling(target, isinstance(op, MaxPool), *values, op.window.channels, x.size, op.window.taps)
+    if len(stretches(y)) * len(stretches(x)) <= _REGION_LIMIT:
+        yield _by_regions(pool, y, x)
+    if op.window.is_padded:
+        yield _by_windows(pool, y, x)
 
+
+def _by_regions(pool: _Pooling, y: Axis, x: Axis) -> Kernel:
     def parts(rows: range) -> Iterator[tuple[Listing, Stretch, Stretch]]:
         for down in stretches(y.band(rows)):
             for across in stretches(x):
-                shape = channels, x.size, x.output_size, down.taps, across.taps, across.outputs, y.stride, x.stride
-                pool = _Pooling(target, isinstance(op, MaxPool), int(op.low), int(op.high), *shape)
-                yield _pool_function(pool), down, across
+                yield _region_function(pool, down.taps, across.taps, across.outputs, y.stride, x), down, across
 
     def emit(unit: Unit, call: Call) -> str:
         return "\n".join(
-            f"{function.define(unit)}({call.input(0)} + {(down.first_input * x.size + across.first_input) * channels}, "
-            f"{call.output(0)} + {(down.first_output * x.output_size + across.first_output) * channels}, "
+            f"{function.define(unit)}("
+            f"{call.input(0)} + {(down.first_input * x.size + across.first_input) * pool.channels}, "
+            f"{call.output(0)} + {(down.first_output * x.output_size + across.first_output) * pool.channels}, "
             f"{down.outputs});"
             for function, down, across in parts(call.rows)
         )
@@ -164,4 +193,31 @@ def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         return sum(function.cycles(rows=down.outputs) for function, down, _ in parts(range(first, first + rows)))
 
     flash_bytes = sum(function.flash_bytes for function in {part[0] for part in parts(range(y.output_size))})
-    yield Kernel(f"{family(target)} pool", emit, cycles, flash_bytes)
+    return Kernel(f"{family(pool.target)} pool", emit, cycles, flash_bytes)
+
+
+def _by_windows(pool: _Pooling, y: Axis, x: Axis) -> Kernel:
+    function, element = _window_function(pool), c_type(f"i{pool.item_bytes}")
+
+    def emit(unit: Unit, call: Call) -> str:
+        text = f"""
+/* A band of a pool of {y.kernel}x{x.kernel} windows, each cut down to the image */
+static void {SELF}(const {element} *input, {element} *output, int32_t pad, int32_t input_rows, int32_t rows)
+{{
+    for (int32_t y = -pad; rows > 0; rows--, y += {y.stride}) {{
+        const int32_t top = y < 0 ? 0 : y, bottom = y + {y.kernel} > input_rows ? input_rows : y + {y.kernel};
+        for (int32_t x = {-x.pad}; x < {x.output_size * x.stride - x.pad}; x += {x.stride}) {{
+            const int32_t left = x < 0 ? 0 : x, right = x > {x.size - x.kernel} ? {x.size} : x + {x.kernel};
+            const {element} *corner = input + (top * {x.size} + left) * {pool.channels};
+            {function.define(unit)}(corner, output, bottom - top, right - left);
+            output += {pool.channels};
+        }}
+    }}
+}}"""
+        band, driver = y.band(call.rows), unit.define("pool", text)
+        return f"{driver}({call.input(0)}, {call.output(0)}, {band.pad}, {band.size}, {band.output_size});"
+
+    taps_down, taps_across = (sum(map(len, axis.taps_inside())) / axis.output_size for axis in (y, x))
+    row_cycles = x.output_size * (_PIXEL_CYCLES + function.cycles(rows=taps_down, columns=taps_across))
+    name, flash_bytes = f"{family(pool.target)} pool by windows", function.flash_bytes + _DRIVER_BYTES
+    return Kernel(name, emit, lambda rows: rows * row_cycles, flash_bytes)

@@ -7,8 +7,6 @@ from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import Address
 from tinyq.backends.riscv.scaling import Form, Scaling
 
-_STORES = {1: "sb", 2: "sh", 4: "sw"}
-
 
 class Scaler:
     """Holds the registers that turn accumulators into outputs: the layer's, and those of one channel at a time."""
@@ -24,9 +22,10 @@ class Scaler:
         # One sum and a plain shift round and add the zero point. That spares the DSP port, but costs a register.
         self._has_addend = scaling.form in (Form.RECTIFIED, Form.SIGNED) and not self._is_offset_binary
         values = {}
-        if scaling.form is not Form.RAW and not (scaling.simd and scaling.spans_int8 and scaling.form != Form.GENERAL):
-            # The general form clamps before it adds the zero point, which could otherwise overflow.
-            offset = scaling.zero_point if scaling.form is Form.GENERAL else 0
+        # The general form clamps before it adds the zero point, which could otherwise overflow.
+        offset = scaling.zero_point if scaling.form is Form.GENERAL else 0
+        self._clip = instructions.clip_to(scaling.low - offset, scaling.high - offset) if scaling.simd else None
+        if scaling.form is not Form.RAW and not self._clip:
             values = {"low": scaling.low - offset, "high": scaling.high - offset}
         self._layer = {name: code.new("li", value) for name, value in values.items()}
         if zero_point:
@@ -70,7 +69,7 @@ class Scaler:
             self._store_unless_negative(value, address)
             return
         self.scale(value)
-        self._code.store(_STORES[scaling.item_bytes], value, address)
+        self._code.store(instructions.STORES[scaling.item_bytes], value, address)
 
     def _store_unless_negative(self, value: str, address: Address) -> None:
         """The branch that a scalar clamp needs anyway, taken before the arithmetic instead of after it."""
@@ -83,9 +82,11 @@ class Scaler:
         self._code.emit(instructions.unless("bge", "zero", value, positive, 0.5))
 
     def pack(self, word: str, value: str, lane: int) -> None:
-        """Makes the output of the accumulator in `value` that byte of `word`. For lane 0 they are one register."""
+        """Makes the output of the accumulator in `value` that lane of `word`. For lane 0 they are one register."""
         self.scale(value)
-        if lane and self._is_offset_binary:
+        if lane and self._scaling.item_bytes == 2:
+            self._code.op("pkbb16", word, value, word)
+        elif lane and self._is_offset_binary:
             self._code.op("slli", value, value, 8 * lane)
             self._code.op("or", word, word, value)
         elif lane:
@@ -108,16 +109,16 @@ class Scaler:
         code, scaling, held = self._code, self._scaling, self._layer | self._channel
         if scaling.form is Form.GENERAL:
             code.op("sll", value, value, held["left"])
-        code.op("kwmmul.u", value, value, held["multiplier"])
-        if scaling.form is not Form.RECTIFIED:
+        code.op("mulh" if scaling.form is Form.WIDE else "kwmmul.u", value, value, held["multiplier"])
+        if scaling.form in (Form.SIGNED, Form.GENERAL):
             self._step_down_if_negative(value)
         if self._has_addend:
             code.op("add", value, value, held["addend"])
         code.op("sra" if self._has_addend else "sra.u", value, value, held["right"])
         if self._is_offset_binary:
             code.op("uclip32", value, value, 8)
-        elif "low" not in held:
-            code.op("sclip32", value, value, 7)
+        elif self._clip:
+            code.op(self._clip[0], value, value, self._clip[1])
         else:
             code.op("maxw", value, value, held["low"])
             code.op("minw", value, value, held["high"])

@@ -1,6 +1,6 @@
 """Finds the cheapest exact way from accumulators to outputs that a filter's constants allow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import lru_cache
 
@@ -9,12 +9,13 @@ import numpy as np
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Depthwise, Filter
-from tinyq.ops.requantization import Requantization
+from tinyq.ops.requantization import Requantization, Rule
 from tinyq.targets import Feature, Target
 
 # The short forms add the zero point before they shift, and without SIMD they multiply the accumulator by four.
 _ACCUMULATOR_LIMIT = 1 << 29
 _SHIFT_LIMIT = 21
+CUT_OFF_BITS = 22
 
 
 class Form(Enum):
@@ -22,6 +23,7 @@ class Form(Enum):
     RECTIFIED = "rectified"  # every negative product is clamped, so it does not matter how their ties round
     SIGNED = "signed"
     GENERAL = "general"  # any shift, left or right, of any accumulator
+    WIDE = "wide"  # the one rounding of an int64 accumulator, for those that an int32 holds
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,12 @@ class Scaling:
 
     target: Target
     form: Form
-    item_bytes: int = 4
+    item_bytes: int = 4  # of an output
     zero_point: int = 0
     low: int = 0
     high: int = 0
+    input_bytes: int = 1
+    may_overflow: bool = False  # whether the accumulator of int16 inputs can outgrow an int32
 
     @property
     def simd(self) -> bool:
@@ -50,13 +54,9 @@ class Scaling:
         return {Form.RAW: 0, Form.GENERAL: 2}.get(self.form, 1)
 
     @property
-    def spans_int8(self) -> bool:
-        return (self.low, self.high) == (-128, 127)
-
-    @property
     def is_offset_binary(self) -> bool:
         """Whether an output is a clip to [0, 255] with its top bit flipped."""
-        return self.simd and self.form is Form.RECTIFIED and self.spans_int8 and self.zero_point == -128
+        return self.simd and self.form is Form.RECTIFIED and (self.zero_point, self.low, self.high) == (-128, -128, 127)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,23 +90,60 @@ def filter_constants(node: Node, target: Target) -> Constants | None:
     """A filter's constants, or None if these kernels leave it to the portable ones."""
     op = node.op
     assert isinstance(op, Filter)
-    if not (found := constant_filter(node)):
+    input_bytes = node.inputs[0].dtype.itemsize
+    if not (found := constant_filter(node) or (target.has(Feature.PACKED_SIMD) and _int16_filter(node))):
         return None
     weights, bias = found
     kernel = op.window.y.kernel, op.window.x.kernel
     filters = weights.reshape(-1, bias.size).T if isinstance(op, Depthwise) else weights
     filters = filters.reshape(bias.size, *kernel, -1).copy()
-    biases = bias.astype(np.int64)
-    if op.requantization:
-        scaling, multipliers, shifts = _choose_form(op.requantization, filters, biases, op.input_zero_point, target)
+    biases, rule = bias.astype(np.int64), op.requantization
+    sums = Sums.of(filters, biases, op.input_zero_point, input_bits=8 * input_bytes)
+    if not rule:
+        scaling, multipliers, shifts = Scaling(target, Form.RAW), *np.zeros((2, bias.size, 0), np.int32)
+    elif rule.rule is Rule.FIXED:
+        scaling, multipliers, shifts = _choose_form(rule, sums, filters, biases, target)
+    elif _suits_wide_form(rule, sums, filters):
+        scaling = Scaling(target, Form.WIDE, 2, 0, int(rule.low), int(rule.high))
+        multipliers, right = (np.broadcast_to(values, bias.shape)[:, None] for values in rule.operands.values())
+        multipliers, shifts = multipliers << 16, np.maximum(right - 16, 0)
     else:
-        scaling, multipliers, shifts = Scaling(target, Form.RAW), *np.zeros((2, bias.size, 0))
+        return None
+    if input_bytes > 1:
+        scaling = replace(scaling, input_bytes=2, may_overflow=bool(sums.largest_accumulator.max() >= 2**31))
     biases -= op.input_zero_point * filters.sum(axis=(1, 2, 3), dtype=np.int64)
     return Constants(scaling, filters, biases.astype("<i4"), multipliers.astype("<i4"), shifts.astype(np.uint8))
 
 
+def _int16_filter(node: Node) -> tuple[Array, Array] | None:
+    op, (image, weights, bias) = node.op, node.inputs
+    assert isinstance(op, Filter)
+    if image.dtype != np.int16 or image.is_constant or op.input_zero_point or weights.data is None or bias.data is None:
+        return None
+    rule = op.requantization.rule if op.requantization else Rule.FIXED
+    is_known = (rule, bias.dtype.itemsize) in ((Rule.FIXED, 4), (Rule.FIXED_WIDE, 8))
+    return (weights.data, bias.data.ravel()) if is_known else None
+
+
+def _suits_wide_form(rule: Requantization, sums: Sums, filters: Array) -> bool:
+    """The high word of accumulator * (multiplier << 16), rounded by what is left of the shift, is the reference's.
+
+    A sum that could outgrow an int32 is summed as 256 * high + low, and its high part is cut off at CUT_OFF_BITS. That
+    changes no output as long as every accumulator that is cut off saturates all the same.
+    """
+    if rule.dtype != np.int16 or rule.zero_point or (rule.operands["right"] <= 16)[rule.multipliers > 0].any():
+        return False
+    largest = sums.largest_accumulator
+    if largest.max() < 2**31:
+        return True
+    low_part = 256 * abs(filters.astype(np.int64)).sum(axis=(1, 2, 3)) + abs(sums.offset)
+    least_cut = (256 << CUT_OFF_BITS) - 256 - low_part
+    saturates = (least_cut * rule.scales > 1.01 * 2**15) & (largest * rule.scales < 2**30)
+    return bool((saturates | (largest + low_part < 256 << CUT_OFF_BITS)).all())
+
+
 def _choose_form(
-    rule: Requantization, filters: Array, biases: Array, input_zero_point: int, target: Target
+    rule: Requantization, sums: Sums, filters: Array, biases: Array, target: Target
 ) -> tuple[Scaling, Array, Array]:
     """The shortest form that is exact for all channels, with its multipliers and shifts.
 
@@ -115,7 +152,6 @@ def _choose_form(
     four times that output, no weights, and a scale of a quarter.
     """
     multipliers, right = (np.broadcast_to(each, biases.shape).copy() for each in (rule.multipliers, -rule.exponents))
-    sums = Sums.of(filters, biases, input_zero_point)
     form = Form.RECTIFIED if rule.low >= rule.zero_point else Form.SIGNED
     least_shift = 0 if form is Form.RECTIFIED and target.has(Feature.PACKED_SIMD) else 1
     awkward = (sums.largest_accumulator >= _ACCUMULATOR_LIMIT) | (right < least_shift) | (right > _SHIFT_LIMIT)
@@ -125,7 +161,7 @@ def _choose_form(
         filters[dead], multipliers[dead], right[dead] = 0, 1 << 30, 1
         biases[dead] = 4 * (output[dead] - rule.zero_point)
         awkward &= ~dead
-    if rule.dtype != np.int8 or awkward.any():
+    if awkward.any() or (rule.dtype != np.int8 and (rule.zero_point or not target.has(Feature.PACKED_SIMD))):
         form = Form.GENERAL
     scaling = Scaling(target, form, rule.dtype.itemsize, int(rule.zero_point), int(rule.low), int(rule.high))
     shifts = np.stack([np.maximum(right, 0), np.maximum(-right, 0)], axis=1)

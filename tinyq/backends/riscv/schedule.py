@@ -16,10 +16,13 @@ def estimate_cycles(run: Sequence[Instruction]) -> float:
     """What a good order of a run takes: the work of its busiest port, or its longest chain of results."""
     work: dict[Port, float] = dict.fromkeys(Port, 0.0)
     ready: dict[str | None, int] = {}
+    read: dict[str | None, int] = {}  # a register cannot take a new value before then
     chain = 0
     for instruction in run:
         work[instruction.port] += instruction.executed
         start = max([ready.get(register, 0) for register in instruction.reads], default=0)
+        start = max(start, read.get(instruction.writes, 0))
+        read.update(dict.fromkeys(instruction.reads, start))
         ready[instruction.writes], chain = start + instruction.latency, max(chain, start + 1)
     alone, arithmetic = work.pop(Port.ALONE), work.pop(Port.ALU)
     paired = max(*work.values(), (arithmetic + sum(work.values())) / 2)

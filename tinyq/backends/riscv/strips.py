@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from tinyq.backends.riscv.assembler import Assembler, Pointer
-from tinyq.backends.riscv.instructions import REGISTERS
+from tinyq.backends.riscv.instructions import REGISTERS, SIGNED_LOADS, STORES
 from tinyq.backends.riscv.listing import Listing
 from tinyq.integers import round_up
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
-_MOVES = {1: ("lbu", "sb"), 2: ("lhu", "sh"), 4: ("lw", "sw")}
 _UNROLL = 8
 _SHIFTED_SPAN_LIMIT = 48
+EVEN_BYTES = 0x00FF00FF
+SPLIT_ORDER = [0, 2, 1, 3]
 
 
 @dataclass(frozen=True)
@@ -25,36 +26,37 @@ class StripFormat:
     """
 
     x: Axis
-    channels: int
+    pixel_bytes: int
     groups: int
     zero_point: int
-    unfolded: bool
     target: Target
+    grain: int = 4  # the bytes of four inputs, of which rows and groups hold a whole number
+    unfolded: bool = False
 
     @property
     def input_bytes(self) -> int:
-        return self.x.size * self.channels
+        return self.x.size * self.pixel_bytes
 
     @property
     def lead(self) -> int:
         """The bytes from the start of a line to its padding."""
-        return -self.x.pad * self.channels % 4
+        return -self.x.pad * self.pixel_bytes % 4
 
     @property
     def line_bytes(self) -> int:
-        return round_up(self.lead + (self.x.pad + self.x.size + self.x.pad_after) * self.channels)
+        return round_up(self.lead + (self.x.pad + self.x.size + self.x.pad_after) * self.pixel_bytes, self.grain)
 
     @property
     def span(self) -> int:
-        return self.x.kernel * self.channels // self.groups
+        return self.x.kernel * self.pixel_bytes // self.groups
 
     @property
     def group_stride(self) -> int:
-        return round_up(self.span)
+        return round_up(self.span, self.grain)
 
     @property
     def pixel_stride(self) -> int:
-        return self.groups * self.group_stride if self.unfolded else self.x.stride * self.channels
+        return self.groups * self.group_stride if self.unfolded else self.x.stride * self.pixel_bytes
 
     @property
     def row_bytes(self) -> int:
@@ -80,6 +82,17 @@ def byte_pattern(value: int) -> int:
     return int.from_bytes(value.to_bytes(1, "little", signed=True) * 4, "little", signed=True)
 
 
+def swap_bytes(code: Assembler, first: str, second: str, even_bytes: str) -> None:
+    """Exchanges the odd bytes of the first word with the even bytes of the second."""
+    with code.temporary() as difference:
+        code.op("srli", difference, first, 8)
+        code.op("xor", difference, difference, second)
+        code.op("and", difference, difference, even_bytes)
+        code.op("xor", second, second, difference)
+        code.op("slli", difference, difference, 8)
+        code.op("xor", first, first, difference)
+
+
 def fill_words(code: Assembler, target: Pointer, count: int, pattern: str) -> None:
     """Advances `target`."""
 
@@ -92,7 +105,7 @@ def fill_words(code: Assembler, target: Pointer, count: int, pattern: str) -> No
 
 def _copy(code: Assembler, source: Pointer, target: Pointer, size: int, unit: int) -> None:
     """Advances both pointers."""
-    load, store = _MOVES[unit]
+    load, store = SIGNED_LOADS[unit], STORES[unit]
 
     def step() -> None:
         value = code.load(load, source[0])
@@ -107,7 +120,7 @@ def _copy(code: Assembler, source: Pointer, target: Pointer, size: int, unit: in
 @lru_cache(maxsize=256)
 def strip_function(strip: StripFormat) -> Listing:
     """The function that writes a strip. Its loops are called `above`, `rows` and `below`, like its arguments."""
-    parameters = ["const int8_t *input", "uint8_t *scratch", "int32_t above", "int32_t rows", "int32_t below"]
+    parameters = ["const void *input", "uint8_t *scratch", "int32_t above", "int32_t rows", "int32_t below"]
     code = Assembler(strip.target, parameters, len(REGISTERS) - 10 if strip.unfolded else 15)
     source, target = (Pointer(code, register) for register in code.arguments[:2])
     above, rows, below = code.arguments[2:]
@@ -131,12 +144,35 @@ def strip_function(strip: StripFormat) -> Listing:
                 _write_line(code, strip, source, target, pattern)
         code.release(count)
     action = "Unfolds" if strip.unfolded else "Pads"
-    return code.finish("stage", f"{action} rows of {strip.x.size} pixels x {strip.channels} channels")
+    return code.finish(
+        "stage", f"{action} rows of {strip.x.size} pixels x {strip.pixel_bytes * 4 // strip.grain} channels"
+    )
+
+
+@lru_cache
+def split_function(target: Target) -> Listing:
+    """Turns each four int16s into a word of their low bytes, less 128, and a word of their high bytes.
+
+    An int16 is 256 * high + low + 128, so its products come from two sums of int8 products, and no weight needs
+    widening. The lanes end up in SPLIT_ORDER. The loop is called `groups`.
+    """
+    code = Assembler(target, ["uint8_t *values", "int32_t bytes"])
+    values, end = Pointer(code, code.arguments[0]), code.arguments[1]
+    even_bytes, top_bits = code.new("li", EVEN_BYTES), code.new("li", byte_pattern(-128))
+    code.op("add", end, end, values.register)
+    with code.until(code.variable(end, on_stack=False), "groups", values):
+        low, high = code.load("lw", values[0]), code.load("lw", values[4])
+        swap_bytes(code, low, high, even_bytes)
+        code.op("xor", low, low, top_bits)
+        code.store("sw", high, values[4])
+        code.store("sw", low, values[0])
+        values.advance(8)
+    return code.finish("split", "Splits int16 values into words of their low bytes and of their high bytes")
 
 
 def _write_line(code: Assembler, strip: StripFormat, source: Pointer, line: Pointer, pattern: str) -> None:
     """Advances both pointers by a row."""
-    start = strip.lead + strip.x.pad * strip.channels
+    start = strip.lead + strip.x.pad * strip.pixel_bytes
     end = start + strip.input_bytes
     fill_words(code, line, start // 4, pattern)
     _copy(code, source, line, strip.input_bytes, math.gcd(strip.input_bytes, 4))
@@ -148,7 +184,7 @@ def _write_line(code: Assembler, strip: StripFormat, source: Pointer, line: Poin
 
 def _unfold(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer, lead: int) -> None:
     """Advances `target` by a row, and leaves `line` where it was."""
-    stride = strip.x.stride * strip.channels
+    stride = strip.x.stride * strip.pixel_bytes
     if strip.is_shifted:
         period = 4 // math.gcd(stride, 4)  # pixels, after which the alignment repeats
         period *= max(1, 8 // (period * strip.group_stride // 4))
@@ -169,8 +205,8 @@ def _unfold(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer,
 
 def _copy_taps(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer) -> None:
     """Copies one output's taps, and advances both pointers to the next."""
-    size = strip.channels // strip.groups
-    tap_stride = strip.x.dilation * strip.channels
+    size = strip.pixel_bytes // strip.groups
+    tap_stride = strip.x.dilation * strip.pixel_bytes
 
     def tap() -> None:
         _copy(code, line, target, size, math.gcd(size, 4))
@@ -182,12 +218,12 @@ def _copy_taps(code: Assembler, strip: StripFormat, line: Pointer, target: Point
         target.advance(strip.group_stride - strip.span)
 
     code.sweep(strip.groups, size, [line, target], group, 1)
-    line.advance((strip.x.stride - 1) * strip.channels)
+    line.advance((strip.x.stride - 1) * strip.pixel_bytes)
 
 
 def _shift_words(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer, starts: list[int]) -> None:
     """Copies a span from each start. The bytes that fill a span's last word meet weights of zero, so any will do."""
-    pieces = [(start + done, min(4, strip.span - done)) for start in starts for done in range(0, strip.span, 4)]
+    pieces = [(start + done, min(4, strip.span - done)) for start in starts for done in range(0, strip.group_stride, 4)]
     loaded: dict[int, str] = {}
 
     def word(index: int) -> str:
@@ -198,6 +234,9 @@ def _shift_words(code: Assembler, strip: StripFormat, line: Pointer, target: Poi
         return loaded[index]
 
     for offset, size in pieces:
+        if size <= 0:
+            target.advance(4)
+            continue
         index, skew = divmod(offset, 4)
         first = word(index)
         second = word(index + 1) if skew + size > 4 else None

@@ -16,20 +16,23 @@ from tinyq.codegen.unit import Unit
 from tinyq.graph import Array
 from tinyq.integers import ceil_div
 
-# (pixels, channels): the most accumulators that leave registers for their arguments, in shapes that suit most runs.
-_SIMD_TILES = (4, 4), (3, 4)
-_SCALAR_TILES = (4, 4), (3, 4)
-_SHORT_RUN_CHANNELS, _DENSE_CHANNELS = 8, 16
 _FAST_LOOP_INSTRUCTIONS, _SMALL_LOOP_INSTRUCTIONS = 170, 50
+
+
+def _shapes(constants: Constants, run: int) -> list[tuple[int, int]]:
+    """(pixels, channels): as many sums as leave registers for their operands, in shapes that suit most runs."""
+    scaling = constants.scaling
+    if scaling.input_bytes > 1:
+        return [(min(run, 2), 4)]
+    if run > 2 or (run == 2 and scaling.simd):
+        return [(pixels, 4) for pixels in dict.fromkeys((min(run, 4), min(run, 3)))]
+    return [(1, 16), (1, 8)] if scaling.simd and len(constants.biases) >= 16 else [(run, 8)]
 
 
 def tile_methods(source: PatchSource, constants: Constants, height: int) -> Iterator["TileMethod"]:
     """The methods worth offering for strips of up to `height` rows."""
     run = source.width * (1 if source.row_gap else height)
-    tiles = [tile for tile in (_SIMD_TILES if constants.scaling.simd else _SCALAR_TILES) if tile[0] <= run]
-    if run == 1 and constants.scaling.simd and len(constants.biases) >= _DENSE_CHANNELS:
-        tiles = [(1, _DENSE_CHANNELS), (1, _SHORT_RUN_CHANNELS)]
-    methods = [TileMethod(source, constants, *tile) for tile in tiles or [(run, _SHORT_RUN_CHANNELS)]]
+    methods = [TileMethod(source, constants, *tile) for tile in _shapes(constants, run)]
     methods = [method for method in methods if method.fits_registers()]
     yield from methods
     if methods and run > 1:  # dense layers all share one function, which a second size would only add to
@@ -63,7 +66,7 @@ class TileMethod:
             self.channels,
             blocks,
             output_channels=total,
-            word_aligned=total // self.source.groups % 4 == 0,
+            word_aligned=total // self.source.groups * scaling.item_bytes % 4 == 0,
             uniform=scaling.form is not Form.RAW and self.constants.is_uniform,
             ragged=self.source.width % self.pixels > 0,
             loop_instructions=self.loop_instructions,

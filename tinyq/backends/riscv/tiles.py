@@ -1,5 +1,6 @@
 """The inner function of every convolution: a run of pixels times a matrix of weights, a register tile at a time."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import cycle, islice
 
@@ -8,6 +9,7 @@ from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.products import Operands, multiply_step
 from tinyq.backends.riscv.scaler import Scaler
+from tinyq.backends.riscv.scaling import CUT_OFF_BITS, Form
 from tinyq.backends.riscv.tiling import Tiling
 
 
@@ -90,15 +92,15 @@ class _TileWriter:
     def _block(self) -> None:
         """Advances the records and the output by a block."""
         code, tiling = self.code, self.tiling
-        totals = [[code.take_plain() for _ in range(tiling.channels)] for _ in range(tiling.pixels)]
+        totals = [[code.take_plain() for _ in range(tiling.channels)] for _ in range(tiling.lines)]
         for channel, (bias, *others) in enumerate(zip(*totals, strict=True)):
             code.load("lw", self.records[4 * channel], bias)
-            for other in others:
-                code.op("mv", other, bias)
+            for line, other in enumerate(others, 1):
+                code.op(*(("li", other, 0) if line % tiling.scaling.input_bytes else ("mv", other, bias)))
         self.records.advance(4 * tiling.channels)
         self._sum_patch(totals)
         self.records.advance(-tiling.steps * tiling.scaling.lanes * tiling.channels % 4)
-        self._store(totals)
+        self._store(totals if tiling.scaling.input_bytes == 1 else self._joined(totals))
         self.records.advance(tiling.record_bytes - tiling.scales_offset)
 
     def _sum_patch(self, totals: list[list[str]]) -> None:
@@ -106,12 +108,14 @@ class _TileWriter:
         code, tiling, loop, lanes = self.code, self.tiling, self.tiling.loop, self.tiling.scaling.lanes
         strides, step_bytes = cycle(tiling.input_strides), lanes * tiling.channels
 
-        def side(pointer: Pointer, count: int, stride: int, ring: int) -> Operands:
-            offsets, ahead = [index * stride for index in range(count)], min(count, ring - 1) if code.simd else 0
+        def side(pointer: Pointer, offsets: Sequence[int], ring: int) -> Operands:
+            ahead = min(len(offsets), ring - 1) if code.simd else 0
             return Operands(code, "lw" if code.simd else "lb", pointer, offsets, ring, ahead)
 
-        weights = side(self.records, tiling.channels, lanes, tiling.rings[1])
-        inputs = side(self.input, tiling.pixels, tiling.patches.pixel_stride, tiling.rings[0])
+        pixel_halves = (divmod(line, tiling.scaling.input_bytes) for line in range(tiling.lines))
+        offsets = [pixel * tiling.patches.pixel_stride + 4 * half for pixel, half in pixel_halves]
+        weights = side(self.records, range(0, step_bytes, lanes), tiling.rings[1])
+        inputs = side(self.input, offsets, tiling.rings[0])
 
         def steps(count: int, is_last: bool = False) -> None:
             for _ in range(count):
@@ -140,9 +144,21 @@ class _TileWriter:
         moved = tiling.steps - tiling.rounds * loop.group
         self.input.advance(-sum(islice(cycle(tiling.input_strides), moved)))
 
+    def _joined(self, totals: list[list[str]]) -> list[list[str]]:
+        """Adds 256 times the sums of the high bytes to those of the low ones."""
+        code, scaling = self.code, self.tiling.scaling
+        for lows, highs in zip(totals[::2], totals[1::2], strict=True):
+            for low, high in zip(lows, highs, strict=True):
+                if scaling.may_overflow and scaling.form is Form.WIDE:
+                    code.op("sclip32", high, high, CUT_OFF_BITS)
+                code.op("slli", high, high, 8)
+                code.op("add", low, low, high)
+                code.release(high)
+        return totals[::2]
+
     def _store(self, totals: list[list[str]]) -> None:
         code, tiling, scaling = self.code, self.tiling, self.tiling.scaling
-        by_words = scaling.simd and scaling.item_bytes == 1 and tiling.word_aligned and tiling.channels % 4 == 0
+        by_words = scaling.simd and tiling.word_aligned and tiling.channels * scaling.item_bytes % 4 == 0
         scaler = Scaler(code, scaling, by_words=by_words)
         if self.header:
             with self.header.opened() as register:
@@ -150,13 +166,13 @@ class _TileWriter:
                 scaler.load_channel((header, 0), (header, 4))
         with self.output.opened(write=True) as register:
             output = Pointer(code, register)
-            words = []
+            words, lanes = [], 4 // scaling.item_bytes
             for channel in range(tiling.channels):
                 if not self.header:
                     shifts = 4 * tiling.channels + scaling.shift_bytes * channel
                     scaler.load_channel((self.records, 4 * channel), (self.records, shifts))
                 for pixel, line in enumerate(totals):
-                    offset, lane = pixel * tiling.pixel_bytes + channel * scaling.item_bytes, channel % 4
+                    offset, lane = pixel * tiling.pixel_bytes + channel * scaling.item_bytes, channel % lanes
                     if by_words:
                         scaler.pack(line[channel - lane], line[channel], lane)
                     else:

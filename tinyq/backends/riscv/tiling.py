@@ -9,6 +9,7 @@ import numpy as np
 
 from tinyq.backends.riscv.patches import Patches
 from tinyq.backends.riscv.scaling import Constants, Form, Scaling, pack_records
+from tinyq.backends.riscv.strips import SPLIT_ORDER
 from tinyq.graph import Array
 from tinyq.integers import ceil_div, round_up
 
@@ -42,6 +43,11 @@ class Tiling:
     uniform: bool
     ragged: bool  # whether a run may end in part of a tile
     loop_instructions: int  # how far to unroll
+
+    @property
+    def lines(self) -> int:
+        """The rows of sums in a tile. A pixel of int16 has one for its low bytes and one for its high bytes."""
+        return self.pixels * self.scaling.input_bytes
 
     @property
     def row_steps(self) -> int:
@@ -81,10 +87,10 @@ class Tiling:
     @property
     def input_strides(self) -> list[int]:
         """From each step's inputs to the next one's. The list repeats."""
-        patches, lanes = self.patches, self.scaling.lanes
+        patches, step_bytes = self.patches, self.scaling.lanes * self.scaling.input_bytes
         if patches.rows == 1:
-            return [lanes]
-        count, inner, outer = self.row_steps, lanes, patches.row_stride
+            return [step_bytes]
+        count, inner, outer = self.row_steps, step_bytes, patches.row_stride
         if self.is_by_columns:
             count, inner, outer = patches.rows, outer, inner
         return [inner] * (count - 1) + [outer - (count - 1) * inner]
@@ -95,29 +101,29 @@ class Tiling:
 
         With SIMD a load must be three cycles ahead of its use, so the rings are longer beside a short side.
         """
-        pixels, channels = self.pixels, self.channels
+        lines, channels = self.lines, self.channels
         if not self.scaling.simd:
-            return (pixels, 2) if channels > pixels else (min(pixels, 2), channels)
+            return (lines, 2) if channels > lines else (min(lines, 2), channels)
         if channels > 4:
-            return 2 * pixels, 4 if pixels == 1 else 2
+            return 2 * lines, 4
         if channels > 2:
-            return 3 if pixels == 3 else 2, channels
-        return max(pixels, 2), 2 * channels
+            return 3 if lines == 3 else 2, channels
+        return max(lines, 2), 2 * channels
 
     @property
     def registers(self) -> int:
         """Two pointers and the sums need registers throughout. The operands and the scaler take turns at the rest."""
         operands = sum(self.rings) + (0 if self.scaling.simd else 2)
-        return 2 + self.pixels * self.channels + max(operands, 7 if self.scaling.form is Form.GENERAL else 6)
+        return 2 + self.lines * self.channels + max(operands, 7 if self.scaling.form is Form.GENERAL else 6)
 
     @cached_property
     def loop(self) -> Loop:
         """With SIMD, the last step stands after the loop, since it must not load ahead."""
-        products = self.pixels * self.channels * (1 if self.scaling.simd else 2)
-        in_line = self.loop_instructions // (products + self.pixels + self.channels)
+        products = self.lines * self.channels * (1 if self.scaling.simd else 2)
+        in_line = self.loop_instructions // (products + self.lines + self.channels)
         tail, period = int(self.scaling.simd), len(self.input_strides)
         if self.scaling.simd:
-            sides = zip((self.pixels, self.channels), self.rings, strict=True)
+            sides = zip((self.lines, self.channels), self.rings, strict=True)
             period = math.lcm(period, *(ring // math.gcd(count, ring) for count, ring in sides))
             # A loop's own instructions fit in the slots that the products leave free, so a short one is as fast.
             group = period * (2 if period == 1 and in_line > 3 else 1)
@@ -140,7 +146,11 @@ class Tiling:
         if self.is_by_columns:
             weights = weights.reshape(len(weights), self.patches.rows, -1, lanes).transpose(0, 2, 1, 3)
         steps = weights.reshape(self.blocks, self.channels, -1, lanes).transpose(0, 2, 1, 3)
-        fields = [constants.biases[own].reshape(self.blocks, -1), pack_records(steps)]
+        biases = constants.biases[own]
+        if self.scaling.input_bytes > 1:
+            steps = steps[..., SPLIT_ORDER]
+            biases = (biases + 128 * constants.weights[own].sum(axis=(1, 2, 3), dtype=np.int64)).astype("<i4")
+        fields = [biases.reshape(self.blocks, -1), pack_records(steps)]
         scales = constants.multipliers[own], constants.shifts[own]
         if self.uniform:
             return np.concatenate([pack_records(*(field[:1] for field in scales)), pack_records(*fields)], axis=None)

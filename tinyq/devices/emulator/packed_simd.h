@@ -37,6 +37,9 @@ static int packed_simd_execute(uint32_t word, uint32_t rs1, uint32_t rs2, uint32
     case 0x2400107Fu: /* SRA.u: the last bit shifted out is added back */
         *rd = rs2 & 31 ? (uint32_t)(a >> (rs2 & 31)) + (rs1 >> ((rs2 & 31) - 1) & 1) : rs1;
         return 1;
+    case 0xD400107Fu: /* SRAI.u */
+        *rd = immediate ? (uint32_t)(a >> immediate) + (rs1 >> (immediate - 1) & 1) : rs1;
+        return 1;
     case 0xE400007Fu: /* SCLIP32 */
         *rd = packed_simd_clip(a, -below_power - 1, below_power);
         return 1;

@@ -1,0 +1,130 @@
+"""Filters, pools and reductions of int16, and the other layers that are not int8 filters, on random bands."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.backends.riscv.running import run
+from tests.support import kernel_bench
+from tests.support.kernel_bench import INT8, INT16, INT32, Bench, filter_node, make_node, pick, same_axis
+from tinyq.graph import Tensor, constant
+from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.ops.pooling import AveragePool, MaxPool
+from tinyq.ops.reduction import Maximum, Sum
+from tinyq.ops.requantization import Requantization, Rule
+from tinyq.ops.resampling import ONE, Bilinear
+from tinyq.ops.window import Window
+
+
+def with_int16_input(node, rule, bias):
+    image, weights, _ = node.inputs
+    op = replace(node.op, input_zero_point=0, requantization=rule)
+    inputs = Tensor("x", image.shape, INT16), weights, constant("b", bias)
+    return make_node(op, inputs, node.output.shape, rule.dtype if rule else INT32)
+
+
+def random_int16(rng, family):
+    node = family(rng)
+    if rng.random() < 0.2:
+        return with_int16_input(node, node.op.requantization, node.inputs[2].data)
+    channels = node.inputs[2].size
+    scales = 2.0 ** rng.uniform(-1, 1, channels) / (100 * (node.inputs[1].size / channels) ** 0.5)
+    scales[rng.random(channels) < 0.1] = pick(rng, 2.0**-9, 2.0**-31, 2.0**-40)
+    rule = Requantization(scales, 0, *pick(rng, (-32768, 32767), (0, 32767), (-900, 7000)), INT16, Rule.FIXED_WIDE)
+    return with_int16_input(node, rule, rng.integers(-(2**20), 2**20, channels))
+
+
+@pytest.mark.parametrize("family", ["convolution", "pointwise", "depthwise", "column"])
+def test_filters(family):
+    bench = Bench("d45", np.random.default_rng(1))
+    for _ in range(30):
+        bench.add_any_offer(random_int16(bench.rng, getattr(kernel_bench, f"random_{family}")))
+    assert len(bench.trials) > 22
+    run(bench)
+
+
+@pytest.mark.parametrize(
+    ("depth", "scale", "bias", "is_tuned"),
+    [
+        (511, 2.0**-17, 0, True),
+        (512, 2.0**-17, 0, False),
+        (2000, 2.0**-14, 2**24, True),
+        (2000, 2.0**-16, 0, False),
+        (4, 2.0**-17, 2**31, False),
+        (4, 0.25, 0, False),
+    ],
+)
+def test_sums_beyond_an_int32_are_tuned_only_where_they_saturate(depth, scale, bias, is_tuned):
+    bench = Bench("d45", np.random.default_rng(2))
+    node = filter_node(bench.rng, Convolution, Window(same_axis(9), same_axis(1), depth), 4, 0)
+    node.inputs[1].data[0], node.inputs[1].data[1] = -128, 127
+    rule = Requantization(np.full(4, scale), 0, -32768, 32767, INT16, Rule.FIXED_WIDE)
+    node = with_int16_input(node, rule, np.full(4, bias, np.int64))
+    assert bool(bench.offers(node)) == is_tuned
+    if is_tuned:
+        levels = np.array([-32768, -16385, -4200, -1, 255, 1000, 4200, 8192, 32767], np.int16)
+        bench.add_every_offer(node, [levels.reshape(1, 9, 1, 1).repeat(depth, axis=3)])
+        run(bench)
+
+
+def test_a_depthwise_sum_that_would_wrap_stays_portable():
+    bench = Bench("d45", np.random.default_rng(2))
+    node = filter_node(bench.rng, Depthwise, Window(same_axis(3, 3), same_axis(3, 3), 2), 2, 0)
+    assert bench.offers(with_int16_input(node, None, np.zeros(2, np.int32)))
+    assert not bench.offers(with_int16_input(node, None, np.full(2, 2**31 - 9, np.int32)))
+
+
+def random_pool(rng):
+    node, dtype = kernel_bench.random_pool(rng), pick(rng, INT8, INT16)
+    limits = pick(rng, (np.iinfo(dtype).min, np.iinfo(dtype).max), (-30, 25))
+    op = replace(node.op, low=limits[0], high=limits[1])
+    return make_node(op, [Tensor("x", node.inputs[0].shape, dtype)], node.output.shape, dtype)
+
+
+def random_reduction(rng):
+    outer, extent, inner = pick(rng, 1, 1, 4), pick(rng, 1, 3, 13, 50), pick(rng, 1, 2, 3, 4, 10, 20, 300)
+    kind, dtype = pick(rng, Sum, Maximum), pick(rng, INT8, INT16, INT32)
+    values = Tensor("x", (outer, extent, inner), dtype)
+    return make_node(kind(outer, extent, inner), [values], (outer, inner), INT32 if kind is Sum else dtype)
+
+
+def random_bilinear(rng):
+    shape = pick(rng, 1, 1, 2), pick(rng, 1, 4, 6), pick(rng, 1, 3, 8), pick(rng, 1, 3, 12, 700)
+    counts = pick(rng, 2, 8, 9), pick(rng, 1, 5, 16)
+    ys, xs = (
+        tuple(min(index * size * ONE // count, (size - 1) * ONE) for index in range(count))
+        for size, count in zip(shape[1:3], counts, strict=True)
+    )
+    return make_node(Bilinear(ys, xs), [Tensor("x", shape, INT8)], (shape[0], *counts, shape[3]))
+
+
+@pytest.mark.parametrize(
+    ("target", "family"),
+    [
+        *((each, family) for each in ("d45", "rv32imac") for family in (random_pool, random_reduction)),
+        ("d45", random_bilinear),
+    ],
+)
+def test_other_layers(target, family):
+    bench = Bench(target, np.random.default_rng(3))
+    for _ in range(40):
+        bench.add_any_offer(family(bench.rng))
+    assert len(bench.trials) == 40
+    run(bench)
+
+
+@pytest.mark.parametrize(("dtype", "counts"), [(INT8, (1, 2, 7, 10, 2896, 2898)), (INT16, (2, 6, 180, 181, 182, 400))])
+def test_averages_round_ties_away_from_zero(dtype, counts):
+    """Totals are a tie and its neighbours, near zero and near each end, on both sides of the multiplication's limit."""
+    bench, limits = Bench("d45", np.random.default_rng(4)), np.iinfo(dtype)
+    for count in counts:
+        ties = np.array([limits.min, -3, -1, 0, limits.max - 1]) * count + count // 2
+        totals = (ties[:, None] + [-1, 0, 1]).ravel().clip(limits.min * count, limits.max * count)
+        pixels = ((totals + np.arange(count)[:, None]) // count).astype(dtype).reshape(1, count, 1, -1)
+        window = Window(replace(same_axis(count, count, count), pad=0), same_axis(1), len(totals))
+        for kind in (AveragePool, MaxPool):
+            op = kind(window, limits.min, limits.max)
+            node = make_node(op, [Tensor("x", pixels.shape, dtype)], (1, 1, 1, len(totals)), dtype)
+            bench.add_every_offer(node, [pixels])
+    run(bench)
