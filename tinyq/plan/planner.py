@@ -11,25 +11,39 @@ from tinyq.plan.checker import check_plan
 from tinyq.plan.order import low_peak_order
 from tinyq.plan.placement import Placement, place
 from tinyq.plan.plan import Plan
-from tinyq.plan.segments import Market, all_segments
+from tinyq.plan.segments import Market, Segment, all_segments
 from tinyq.plan.selection import Frontier
 from tinyq.plan.storage import Storage, Timeline
+from tinyq.plan.streaming import Chain
 from tinyq.targets import Target
 
 
 @dataclass(frozen=True)
 class Goal:
-    """The least price * arena ** ram_weight wins, so 1% of RAM is worth `ram_weight` percent of the price."""
+    """The least price * arena ** ram_weight wins, so 1% of RAM is worth `ram_weight` percent of the price.
+
+    Kernels can spend any amount of scratch on ever smaller gains. So RAM counts for more, by `_EXCESS_WEIGHT`, beyond
+    what an interpreter would need for the tensors alone.
+    """
 
     cycles_per_flash_byte: float
     ram_weight: float
 
+
+_EXCESS_WEIGHT = 0.5
+_SMALL_ARENA_BYTES = 10 << 10  # no arena below this is an excess
 
 GOALS = {
     "speed": Goal(cycles_per_flash_byte=0.5, ram_weight=0.01),
     "ram": Goal(cycles_per_flash_byte=0.5, ram_weight=0.7),
     "flash": Goal(cycles_per_flash_byte=1e6, ram_weight=1e-6),
 }
+
+
+def _plain_peak(timeline: Timeline) -> int:
+    """The arena for whole tensors, one node at a time, with no overlap and no scratch."""
+    singles = (Chain(timeline, range(position, position + 1)) for position in range(len(timeline.nodes)))
+    return max((Segment(chain, (), 0, 0).arena_bytes for chain in singles), default=0)
 
 
 class Planner:
@@ -44,6 +58,7 @@ class Planner:
         market = Market(offers, self._goal.cycles_per_flash_byte, storage.grain)
         # The search counts whole tensors, so the file's own order may still stream better.
         timelines = [Timeline(graph, storage, order) for order in (graph.nodes, low_peak_order(graph, storage))]
+        self._ample_bytes = max(_SMALL_ARENA_BYTES, _plain_peak(timelines[0]))
         distinct = timelines[:1] if timelines[0].nodes == timelines[1].nodes else timelines
         self._frontiers = [Frontier(timeline, all_segments(timeline, market)) for timeline in distinct]
         self._choices = [
@@ -59,7 +74,10 @@ class Planner:
     def best_arena_bytes(self, limit: float) -> int:
         """The size that suits the goal, within a limit that is no less than the smallest."""
         fitting = [(size, price) for size, price, _ in self._choices if size <= limit]
-        return min(fitting, key=lambda choice: (choice[1] * choice[0] ** self._goal.ram_weight, choice[0]))[0]
+        return min(fitting, key=lambda choice: (choice[1] * self._ram_factor(choice[0]), choice[0]))[0]
+
+    def _ram_factor(self, size: int) -> float:
+        return size**self._goal.ram_weight * max(1, size / self._ample_bytes) ** _EXCESS_WEIGHT
 
     def plan(self, limit: float) -> Plan:
         """The cheapest plan within the limit."""
