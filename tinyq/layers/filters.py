@@ -63,7 +63,8 @@ def filter_requantization(
     rule = rule or b.rounding.filter_rule or (Rule.FIXED_WIDE if bias.dtype == np.int64 else Rule.FIXED)
     fits = rule is not Rule.FIXED_WIDE or exponent <= _WIDE_MULTIPLIER_BITS
     require(fits, f"a ratio of scales is below 2^{_WIDE_MULTIPLIER_BITS}", f"{scales.max():.3g}", CALIBRATE)
-    return Requantization(scales, zero, *activation_range(activation, output), output.dtype, rule)
+    scaling = Requantization(scales, zero, *activation_range(activation, output), output.dtype, rule)
+    return scaling.rounding_once() if b.rounding.rounds_once else scaling
 
 
 def convolution(

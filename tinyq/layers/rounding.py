@@ -17,6 +17,7 @@ class Rounding:
     float_sigmoids: bool = False  # an int8 logistic or tanh is a table of the float function
     float64_softmax_tables: bool = False
     short_lstm: bool = False  # an int8 LSTM's activations are worked out in 16 bits
+    rounds_once: bool = False  # filters round as ONNX's do: see `Requantization.rounding_once`
 
 
 _DESKTOP = Rounding(

@@ -15,9 +15,12 @@ from tinyq.formula.fixed_point import (
     widened,
     wrapping_shift_left,
 )
+from tinyq.formula.float_math import nearest_even
 from tinyq.graph import Array
 
 _ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+_TIE_BITS = 14
+_UNSHIFTED_ERROR = 2.0**-27  # in steps and for a scale of 1: an output of 64, with a multiplier that is a quarter off
 
 
 class Rule(Enum):
@@ -25,6 +28,11 @@ class Rule(Enum):
     FIXED_WIDE = "fixed-wide"  # its one rounding of an int64, with the multiplier cut to 16 bits
     FLOAT32 = "float32"  # the product in that type, with ties away from zero
     FLOAT64 = "float64"
+    FLOAT32_EVEN = "float32-even"  # with ties to even
+
+    @property
+    def float_type(self) -> str | None:
+        return self.value.removesuffix("-even") if self.value.startswith("float") else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +45,30 @@ class Requantization:
     high: int
     dtype: np.dtype[Any]
     rule: Rule = Rule.FIXED
+    is_unshifted: bool = False  # scales below a half are wholly in their multipliers, which are then below 2^30
+
+    def rounding_once(self) -> Self:
+        """The nearest thing to ONNX's rule, one rounding with ties to even, that keeps the speed of fixed point.
+
+        With no shift there is no second rounding. A small scale then loses bits, and may be better off with two.
+        Ties go upward, so scales with few bits, which make ties common, take the slower way.
+        """
+        if ((self.scales * 2**_TIE_BITS % 1 == 0) & (self.scales % 1 > 0)).any():
+            return replace(self, rule=Rule.FLOAT32_EVEN)
+        with np.errstate(divide="ignore"):
+            return replace(self, is_unshifted=bool(np.mean(_UNSHIFTED_ERROR / self.scales) < self.scales.mean()))
 
     @cached_property
     def _fixed_point(self) -> Array:
-        return np.array([quantize_multiplier(scale) for scale in self.scales.tolist()], np.int32)
+        pairs = map(quantize_multiplier, self.scales.tolist())
+        if self.is_unshifted:
+            return np.array([(round(m * 2.0**e), 0) if e < 0 else (m, e) for m, e in pairs], np.int32)
+        return np.array(list(pairs), np.int32)
+
+    @property
+    def magnitudes(self) -> Array:
+        """For each scale, the least e with scale < 2^e. It is the exponent, unless the rule `is_unshifted`."""
+        return np.frexp(self.scales)[1] if self.is_unshifted else self.exponents
 
     @property
     def multipliers(self) -> Array:
@@ -57,8 +85,8 @@ class Requantization:
     @cached_property
     def operands(self) -> dict[str, Array]:
         """The per-channel arguments of `formula`, which follow the accumulator."""
-        if self.rule in (Rule.FLOAT32, Rule.FLOAT64):
-            return {"scale": self.scales.astype(self.rule.value)}
+        if self.rule.float_type:
+            return {"scale": self.scales.astype(self.rule.float_type)}
         if self.rule is Rule.FIXED_WIDE:
             reduced = np.minimum((self.multipliers.astype(np.int64) + (1 << 15)) >> 16, 0x7FFF)
             return {"multiplier": reduced.astype(np.int32), "right": (15 - self.exponents).astype(np.int8)}
@@ -72,7 +100,9 @@ class Requantization:
 
     def scaled(self, accumulator: Expr, *operands: Expr) -> Expr:
         """The rounded product as an int32, before the zero point and the clamp."""
-        if self.rule in (Rule.FLOAT32, Rule.FLOAT64):
+        if self.rule is Rule.FLOAT32_EVEN:
+            return nearest_even(self._float_product(accumulator, operands[0])).cast(np.int32)
+        if self.rule.float_type:
             return round_half_away(self._float_product(accumulator, operands[0]))
         multiplier, right, *left = operands
         if self.rule is Rule.FIXED_WIDE:

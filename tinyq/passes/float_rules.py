@@ -7,12 +7,11 @@ from tinyq.graph import Graph, Node, Tensor, constant
 from tinyq.ops.convolution import Filter
 from tinyq.ops.elementwise import Map
 from tinyq.ops.movement import Reshape
-from tinyq.ops.requantization import Rule
 
 
 def _split(node: Node) -> Iterator[Node]:
     op = node.op
-    if not (isinstance(op, Filter) and op.requantization and op.requantization.rule in (Rule.FLOAT32, Rule.FLOAT64)):
+    if not (isinstance(op, Filter) and op.requantization and op.requantization.rule.float_type):
         yield node
         return
     output, bias = node.output, node.inputs[2]

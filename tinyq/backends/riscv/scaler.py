@@ -51,7 +51,8 @@ class Scaler:
         if scaling.simd:
             code.op("srai", own["addend"], own["addend"], 1)
         else:  # the product keeps one bit more than the reference's, so the same sum makes its first rounding too
-            code.op("addi", own["addend"], own["addend"], 1)
+            if scaling.rounds_twice:
+                code.op("addi", own["addend"], own["addend"], 1)
             code.op("addi", own["right"], own["right"], 1)
 
     def release_channel(self) -> None:

@@ -38,6 +38,7 @@ class Scaling:
     high: int = 0
     input_bytes: int = 1
     may_overflow: bool = False  # whether the accumulator of int16 inputs can outgrow an int32
+    rounds_twice: bool = True  # or else no channel shifts, and the short form for rectified outputs serves for all
 
     @property
     def simd(self) -> bool:
@@ -152,8 +153,9 @@ def _choose_form(
     four times that output, no weights, and a scale of a quarter.
     """
     multipliers, right = (np.broadcast_to(each, biases.shape).copy() for each in (rule.multipliers, -rule.exponents))
-    form = Form.RECTIFIED if rule.low >= rule.zero_point else Form.SIGNED
-    least_shift = 0 if form is Form.RECTIFIED and target.has(Feature.PACKED_SIMD) else 1
+    rounds_twice = bool(right.any())
+    form = Form.SIGNED if rule.low < rule.zero_point and rounds_twice else Form.RECTIFIED
+    least_shift = int(rounds_twice and not (form is Form.RECTIFIED and target.has(Feature.PACKED_SIMD)))
     awkward = (sums.largest_accumulator >= _ACCUMULATOR_LIMIT) | (right < least_shift) | (right > _SHIFT_LIMIT)
     if awkward.any():
         is_constant, output = sums.constant_outputs(rule)
@@ -163,6 +165,7 @@ def _choose_form(
         awkward &= ~dead
     if awkward.any() or (rule.dtype != np.int8 and (rule.zero_point or not target.has(Feature.PACKED_SIMD))):
         form = Form.GENERAL
-    scaling = Scaling(target, form, rule.dtype.itemsize, int(rule.zero_point), int(rule.low), int(rule.high))
+    bounds = int(rule.zero_point), int(rule.low), int(rule.high)
+    scaling = Scaling(target, form, rule.dtype.itemsize, *bounds, rounds_twice=rounds_twice)
     shifts = np.stack([np.maximum(right, 0), np.maximum(-right, 0)], axis=1)
     return scaling, multipliers[:, None], shifts[:, : scaling.shift_bytes]

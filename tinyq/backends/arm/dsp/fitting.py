@@ -74,7 +74,8 @@ def fit_lines(
     """
     is_constant, lowest = sums.constant_outputs(requantization)
     exponents = requantization.exponents.astype(np.int64)
-    shift = min(-1 - int(exponents[~is_constant].max(initial=-31)), most_shift)  # the steepest slope must fit 31 bits
+    steepest = requantization.magnitudes[~is_constant].max(initial=-31)
+    shift = min(-1 - int(steepest), most_shift)  # that slope must fit 31 bits
     if shift < 0 or (np.maximum(-sums.least, sums.most) << gains).max() >= 2**31:
         return None
     halves = np.zeros_like(lowest) if low_halves is None else low_halves.astype(np.int64) & 0xFFFF

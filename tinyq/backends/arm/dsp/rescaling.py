@@ -103,7 +103,7 @@ def as_line(
     if requantization.low < requantization.zero_point - 8 and requantization.exponents.max() < 0:
         return None  # ties that round both ways put a kink in the staircase, so a search would be wasted
     # Layers with the same shift share their code. A line needs about log2(1 / scale^2) - 17 bits of it to be sure.
-    suffices = -2 * requantization.exponents.min() - 16 <= usual_shift < -1 - requantization.exponents.max()
+    suffices = -2 * requantization.exponents.min() - 16 <= usual_shift < -1 - requantization.magnitudes.max()
     lines = fit_lines(requantization, sums, gains, halves, usual_shift) if suffices else None
     lines = lines or fit_lines(requantization, sums, gains, halves, LARGEST_SHIFT)
     if lines is None:
