@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from tinyq.errors import ModelWarning, RequestError
+from tinyq.formats.onnx_file import is_onnx, read_onnx_file, refuse_unexported
 from tinyq.formats.samples import Samples, SampleSource, read_samples
 from tinyq.formats.tflite_file import read_model_file
 from tinyq.frontends.boundary import Imported
 from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Array, Graph, Layer, Tensor
-from tinyq.options import BOUNDARIES, ROUNDINGS, require_choice
+from tinyq.options import BOUNDARIES, LAYOUTS, ROUNDINGS, require_choice
 from tinyq.reference import Reference
 
-# Takes a file's bytes, a rounding and a boundary; and `outputs`, if the model is to end at other layers.
+# Takes a file's bytes, a rounding and a boundary; and `outputs` and `layout`, where the user has given them.
 FrontEnd = Callable[..., Imported]
 
 
@@ -33,6 +34,7 @@ class Model:
     front_end: FrontEnd = field(default=import_model, repr=False)
     warnings: tuple[str, ...] = ()
     last_layers: tuple[int, ...] = ()  # whose results replace the file's outputs
+    layout: str = LAYOUTS[0]
 
     def as_tflite(self, purpose: str) -> bytes:
         if self.front_end is not import_model:
@@ -61,19 +63,40 @@ ModelSource = Model | str | os.PathLike[str]
 
 
 def load(
-    path: str | os.PathLike[str], *, rounding: str = ROUNDINGS[0], io: str = BOUNDARIES[0], outputs: LayerNumbers = ()
+    path: str | os.PathLike[str],
+    *,
+    rounding: str = ROUNDINGS[0],
+    io: str = BOUNDARIES[0],
+    outputs: LayerNumbers = (),
+    layout: str = LAYOUTS[0],
 ) -> Model:
-    """Reads a .tflite file, or the C array that `xxd -i` makes of one. `outputs` ends it at those layers."""
-    if not isinstance(path, str | os.PathLike):
-        raise RequestError(
-            f"expected the path of a .tflite file, or what tinyq.load returns, found {type(path).__name__}"
-        )
+    """Reads a .tflite file, the C array that `xxd -i` makes of one, or an .onnx file.
+
+    `outputs` ends the model at those layers.
+    """
+    data, front_end = read_model(path)
     model = model_from_bytes(
-        name_from_path(path), read_model_file(Path(path)), rounding=rounding, io=io, outputs=outputs
+        name_from_path(path), data, rounding=rounding, io=io, outputs=outputs, layout=layout, front_end=front_end
     )
     for text in model.warnings:
         warnings.warn(text, ModelWarning, stacklevel=2)
     return model
+
+
+def read_model(path: str | os.PathLike[str]) -> tuple[bytes, FrontEnd]:
+    if not isinstance(path, str | os.PathLike):
+        raise RequestError(
+            f"expected the path of a .tflite file, or what tinyq.load returns, found {type(path).__name__}"
+        )
+    refuse_unexported(Path(path))
+    return (read_onnx_file(Path(path)), import_onnx) if is_onnx(Path(path)) else (read_model_file(path), import_model)
+
+
+def import_onnx(data: bytes, rounding: str, io: str, **others: Any) -> Imported:
+    """The front end, which is loaded only when a model needs it."""
+    from tinyq.frontends.onnx import lower
+
+    return lower.import_model(data, rounding, io, **others)
 
 
 def model_from_bytes(
@@ -83,24 +106,34 @@ def model_from_bytes(
     rounding: str = ROUNDINGS[0],
     io: str = BOUNDARIES[0],
     outputs: LayerNumbers = (),
+    layout: str = LAYOUTS[0],
     front_end: FrontEnd = import_model,
 ) -> Model:
     require_choice("rounding", rounding, ROUNDINGS)
     require_choice("io", io, BOUNDARIES)
+    require_choice("layout", layout, LAYOUTS)
     last = _layer_numbers(outputs)
-    imported = front_end(data, rounding, io, **({"outputs": last} if last else {}))
-    return Model(name, data, imported.graph, imported.layers, rounding, io, front_end, imported.warnings, last)
+    if layout != LAYOUTS[0] and front_end is not import_onnx:
+        raise RequestError("--layout is for .onnx files, whose images hold channels first; leave it out")
+    others: dict[str, Any] = ({"outputs": last} if last else {}) | ({"layout": layout} if layout != LAYOUTS[0] else {})
+    found = front_end(data, rounding, io, **others)
+    return Model(name, data, found.graph, found.layers, rounding, io, front_end, found.warnings, last, layout)
 
 
 def as_model(
-    source: ModelSource, *, rounding: str | None = None, io: str | None = None, outputs: LayerNumbers | None = None
+    source: ModelSource,
+    *,
+    rounding: str | None = None,
+    io: str | None = None,
+    outputs: LayerNumbers | None = None,
+    layout: str | None = None,
 ) -> Model:
     """Loads a path. A Model is taken as it is, unless other options are asked for."""
-    asked = {"rounding": rounding, "io": io, "outputs": outputs}
+    asked = {"rounding": rounding, "io": io, "outputs": outputs, "layout": layout}
     given: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
     if not isinstance(source, Model):
         return load(source, **given)
-    own: dict[str, Any] = {"rounding": source.rounding, "io": source.io, "outputs": source.last_layers}
+    own: dict[str, Any] = dict(zip(asked, (source.rounding, source.io, source.last_layers, source.layout), strict=True))
     if own | given == own:
         return source
     return model_from_bytes(source.name, source.data, front_end=source.front_end, **own | given)

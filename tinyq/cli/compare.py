@@ -16,16 +16,20 @@ _INTERPRETERS = tuple(name for name in ROUNDINGS if name != "fpreq")  # each has
 @options.model
 @options.optional_inputs
 @click.option(
-    "--with", "with_", type=click.Choice(_INTERPRETERS), help=f"The interpreter.  [default: {_INTERPRETERS[0]}]"
+    "--with",
+    "with_",
+    type=click.Choice([*_INTERPRETERS, "onnxruntime"]),
+    help=f"The interpreter.  [default: {_INTERPRETERS[0]}, or onnxruntime for an .onnx file]",
 )
 @options.rounding
 @options.outputs
+@options.layout
 @options.sampling
 @options.as_json
 def compare(model: Path, inputs: Path | None, as_json: bool, **settings: Any) -> int:
     """Compare the reference with a desktop interpreter, tensor by tensor, on INPUTS or on seeded noise.
 
-    The exit status is 1 if any tensor differs.
+    The exit status is 1 if any tensor differs; from onnxruntime's, by more than one step.
 
     \b
     Example:
@@ -39,14 +43,19 @@ def compare(model: Path, inputs: Path | None, as_json: bool, **settings: Any) ->
         found = compare(loaded, data, progress=progress, **options.given(settings))
     if as_json:
         print_json({"exact": found.exact, **vars(found)})
-        return 0 if found.exact else 1
+        return 1 if found.difference else 0
     samples = phrases.count(found.samples, "sample")
     print_facts([("Interpreter", found.interpreter), ("Rounding", found.rounding)])
     if found.exact:
         say(f"Bit-exact: {phrases.count(found.tensors, 'tensor')} compared, all equal on {samples}.", color="green")
+    elif found.nearness and not found.difference:
+        near, tensors = found.nearness, phrases.count(found.tensors, "tensor")
+        say(f"Within one step: {tensors} compared on {samples}, each layer from the same inputs.", color="green")
+        say(f"Elements that differ: {near.differing:,} of {near.compared:,}.")
+        say(f"Over the whole model, the outputs differ by at most {near.output_steps:g} of their steps.")
     else:
         say(f"First difference: {found.difference}.", color="red")
         say(f"The outputs differ on {found.differing_outputs:,} of {samples}.")
     for note in found.notes:
         say(note)
-    return 0 if found.exact else 1
+    return 1 if found.difference else 0

@@ -79,7 +79,8 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 rounding = choice("--rounding", options.ROUNDINGS, "Whose arithmetic to match.")
 io = choice("--io", options.BOUNDARIES, "int8 drops the conversions at a float or uint8 boundary.")
 outputs = click.option("--outputs", metavar="N[,N...]", help="End the model at these layers, numbered as in inspect.")
-loading = together(rounding, io, outputs)
+layout = choice("--layout", options.LAYOUTS, "nhwc gives an ONNX model's inputs and outputs their channels last.")
+loading = together(rounding, io, outputs, layout)
 
 target = choice("--target", TARGET_NAMES, "The core to write C for.")
 board = click.option("--board", metavar="NAME|DIR", help="A board from `tinyq boards`, or a folder; sets the target.")

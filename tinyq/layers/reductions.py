@@ -27,7 +27,7 @@ def emit_sum(b: Builder, op: Sum, source: Tensor, shape: Shape) -> Tensor:
     return b.emit(op, [source], b.temporary("sum", shape, np.int32, quantization))
 
 
-def _reduction(
+def reduced_blocks(
     b: Builder, source: Tensor, axes: Collection[int], keep_dims: bool
 ) -> tuple[Tensor, tuple[int, int, int], list[int]]:
     """The input with the reduced axes side by side, its (outer, extent, inner), and the result's shape."""
@@ -47,7 +47,7 @@ def _reduction(
 def reduce_sum(
     b: Builder, source: Tensor, axes: Collection[int], wanted: Output, *, keep_dims: bool = False, mean: bool = False
 ) -> Tensor:
-    source, blocks, shape = _reduction(b, source, axes, keep_dims)
+    source, blocks, shape = reduced_blocks(b, source, axes, keep_dims)
     output, count = b.output(wanted, shape, source), blocks[1]
     if source.dtype == np.float32:
         sums = b.emit(Sum(*blocks), [source], b.temporary_like("sum", output.shape, source) if mean else output)
@@ -75,7 +75,7 @@ def _complement(b: Builder, source: Tensor, output: Tensor | None = None) -> Ten
 def reduce_max(
     b: Builder, source: Tensor, axes: Collection[int], wanted: Output, *, keep_dims: bool = False, least: bool = False
 ) -> Tensor:
-    source, blocks, shape = _reduction(b, source, axes, keep_dims)
+    source, blocks, shape = reduced_blocks(b, source, axes, keep_dims)
     output = b.output(wanted, shape, source)
     require_same_scale(source, output)
     if not least:
@@ -86,7 +86,7 @@ def reduce_max(
 
 def arg_max(b: Builder, source: Tensor, axes: Collection[int], wanted: Output, *, least: bool = False) -> Tensor:
     require(len(axes) == 1, "an index is along one axis", axes)
-    source, blocks, shape = _reduction(b, source, axes, keep_dims=False)
+    source, blocks, shape = reduced_blocks(b, source, axes, keep_dims=False)
     output = b.output(wanted, shape)
     require(output.dtype in (np.int32, np.int64), "an index is int32 or int64", output.dtype)
     return b.emit(ArgMax(*blocks), [_complement(b, source) if least else source], output)

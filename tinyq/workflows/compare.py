@@ -6,16 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.errors import ToolError
+from tinyq.errors import RequestError, ToolError
 from tinyq.formats.samples import SampleSource
 from tinyq.graph import Array, Layer
-from tinyq.model import LayerNumbers, Model, ModelSource, as_model
+from tinyq.model import LayerNumbers, Model, ModelSource, as_model, import_onnx
 from tinyq.options import require_choice
 from tinyq.reference import Reference
 from tinyq.workflows.inputs import choose_inputs
 from tinyq.workflows.interpreters import INTERPRETERS, describe, named_tensors, traces
 
 DEFAULT_SAMPLES = 8
+_ONNX_RUNTIME = "onnxruntime"
 
 _DEFAULT_MODE = (
     "The interpreter ran its reference kernels. With no options it uses faster ones, which depend on the processor and "
@@ -43,6 +44,13 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Nearness:
+    differing: int  # elements of all tensors and samples, with each layer given the interpreter's inputs
+    compared: int
+    output_steps: float  # the largest difference in an output, with each running the whole model
+
+
+@dataclass(frozen=True)
 class Comparison:
     interpreter: str  # its package and version
     rounding: str
@@ -52,10 +60,11 @@ class Comparison:
     differing_outputs: int  # samples in which a difference reaches an output
     matching_rounding: str | None  # one under which every tensor of every sample is equal
     notes: tuple[str, ...]
+    nearness: Nearness | None = None  # with onnxruntime, against which only more than a step is a `difference`
 
     @property
     def exact(self) -> bool:
-        return self.difference is None
+        return self.difference is None and not (self.nearness and self.nearness.differing)
 
 
 def _differences(name: str, model: Model, inputs: Sequence[Array]) -> Iterator[tuple[Difference | None, bool]]:
@@ -97,21 +106,51 @@ def _advice(difference: Difference, rounding: str | None) -> str:
     return f"No --rounding makes every tensor equal: tinyq does not have this interpreter's {difference.layer.kind}."
 
 
+def _compare_onnx(model: Model, inputs: Sequence[Array], progress: Callable[[int, int], None] | None) -> Comparison:
+    from tinyq.workflows.compare_onnx import Runtime
+
+    runtime, total = Runtime(model), len(inputs[0])
+    first, differing, output_steps = None, 0, []
+    for index in range(total):
+        sample = [array[index] for array in inputs]
+        found = runtime.run(sample)
+        for gap in runtime.layer_gaps(sample, found):
+            steps = gap.steps
+            differing += int(np.count_nonzero(steps))
+            if first is None and len(wrong := np.argwhere(steps > 1)):
+                element = tuple(wrong[0].tolist())
+                pair = gap.ours[element].item(), gap.theirs[element].item()
+                first = Difference(index, gap.layer, gap.name, element, *pair, len(wrong), steps.size)
+        output_steps.append(runtime.output_steps(sample, found))
+        if progress:
+            progress(index + 1, total)
+    nearness = Nearness(differing, total * sum(tensor.size for tensor in runtime.compared), max(output_steps))
+    reaching = sum(map(bool, output_steps))
+    return Comparison(runtime.version, "onnx", total, len(runtime.compared), first, reaching, None, (), nearness)
+
+
 def compare(
     model: ModelSource,
     inputs: SampleSource | None = None,
     *,
-    with_: str = "tflm",
+    with_: str | None = None,
     rounding: str | None = None,
     outputs: LayerNumbers | None = None,
+    layout: str | None = None,
     samples: int | None = None,
     seed: int = 0,
     progress: Callable[[int, int], None] | None = None,
 ) -> Comparison:
     """Runs both on the same samples, seeded ones by default, at the boundaries that the file has."""
-    require_choice("interpreter", with_, INTERPRETERS)
-    model = as_model(model, rounding=rounding, io="model", outputs=outputs)
+    model = as_model(model, rounding=rounding, io="model", outputs=outputs, layout=layout)
+    is_onnx = model.front_end is import_onnx
+    with_ = with_ or (_ONNX_RUNTIME if is_onnx else "tflm")
+    require_choice("interpreter", with_, [*INTERPRETERS, _ONNX_RUNTIME])
+    if is_onnx != (with_ == _ONNX_RUNTIME):
+        raise RequestError(f"{with_} does not read this kind of model; leave out --with")
     arrays = choose_inputs(model, inputs, samples, seed, DEFAULT_SAMPLES)
+    if is_onnx:
+        return _compare_onnx(model, arrays, progress)
     interpreter, total = describe(with_), len(arrays[0])
     first, differing_outputs = None, 0
     for done, (difference, reaches_output) in enumerate(_differences(with_, model, arrays), start=1):

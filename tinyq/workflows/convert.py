@@ -33,13 +33,14 @@ def convert(
     rounding: str | None = None,
     io: str | None = None,
     outputs: LayerNumbers | None = None,
+    layout: str | None = None,
 ) -> Program:
     """Plans and generates C for a model. Nothing is written until the result's `write` is called.
 
     `ram_budget` counts the arena and the state. A board sets the target, and the plan is made to fit its RAM.
     `update` adds a training step.
     """
-    loaded = as_model(model, rounding=rounding, io=io, outputs=outputs)
+    loaded = as_model(model, rounding=rounding, io=io, outputs=outputs, layout=layout)
     name = unreserved(loaded.name) if name is None else name
     budget = None if ram_budget is None else size_in_bytes(ram_budget)
     if classes is not None and update is None:

@@ -21,7 +21,7 @@ def import_model(data: bytes, rounding: str = "tflm", io: str = "model", outputs
     file = parse_model(data)
     main, b = file.main, Builder(Layer(0, "", ""), NAMED_ROUNDINGS[rounding])
     kept = _needed(main, outputs) if outputs else range(len(main.operators))
-    scope = Scope(file, b, _lower_operator)
+    scope = Scope(file, b, lower_operator)
     layers = tuple(_layer(main, index, main.operators[index]) for index in kept)
     blockers: list[Blocker] = []
     inputs: list[Tensor] = []
@@ -33,7 +33,7 @@ def import_model(data: bytes, rounding: str = "tflm", io: str = "model", outputs
     for layer in layers:
         b.layer, operator = layer, main.operators[layer.index]
         try:
-            _lower_operator(scope, operator)
+            lower_operator(scope, operator)
         except Refusal as refusal:
             blockers.append(refusal.at(layer, WORDING))
             _assume_written(scope, operator.outputs)
@@ -65,7 +65,7 @@ def _needed(main: Subgraph, last_layers: Sequence[int]) -> list[int]:
     return sorted(needed)
 
 
-def _lower_operator(scope: Scope, operator: FileOperator) -> None:
+def lower_operator(scope: Scope, operator: FileOperator) -> None:
     lowering = LOWERINGS.get(operator.kind)
     if lowering is None:
         raise unknown_operator(operator)

@@ -1,0 +1,119 @@
+"""Models that onnxruntime has quantized, against onnxruntime and on the targets."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+
+import tinyq
+from tests.support.needs import SHARED, need_shared
+from tests.support.onnx_models import (
+    NETWORKS,
+    OnnxBuilder,
+    onnxruntime_outputs,
+    quantized_by_onnxruntime,
+    samples_for,
+    saved_network,
+)
+from tests.support.payloads import DISTINCT_TARGETS
+from tests.support.product import command
+from tests.support.targets import check_graph
+from tinyq.ops.float_filter import FloatFilter
+from tinyq.ops.requantization import Requantization
+
+FORMS = {
+    "qdq": {},
+    "qdq-uint8-per-tensor": {"activations": "QUInt8", "per_channel": False},
+    "operators": {"form": "QOperator", "activations": "QUInt8"},
+    "operators-uint8-weights": {"form": "QOperator", "activations": "QUInt8", "weights": "QUInt8"},
+}
+
+
+@pytest.fixture(scope="module")
+def quantized(tmp_path_factory):
+    @cache
+    def make(name, form="qdq"):
+        path = saved_network(tmp_path_factory.mktemp(name), NETWORKS[name])
+        return quantized_by_onnxruntime(path, samples_for(path, 16), **FORMS[form])
+
+    return make
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", NETWORKS)
+def test_every_layer_is_within_a_step_of_onnxruntime(name, form, quantized):
+    path = quantized(name, form)
+    found = tinyq.compare(path, samples_for(path, 4, seed=1))
+    assert found.difference is None and found.tensors >= 5
+    assert found.nearness.differing <= found.nearness.compared / 1000 and found.nearness.output_steps <= 2
+    if form.startswith("qdq"):
+        assert not any(isinstance(node.op, FloatFilter) for node in tinyq.load(path).graph.nodes)
+
+
+@pytest.mark.parametrize("target", DISTINCT_TARGETS)
+def test_the_c_is_exact(target, quantized):
+    check_graph(tinyq.load(quantized("mobile")).graph, target)
+
+
+@pytest.mark.parametrize("name", ["attention", "unet"])
+def test_the_c_of_other_layers_is_exact(name, quantized):
+    check_graph(tinyq.load(quantized(name)).graph, "cortex-m4")
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "d45"])
+def test_rounding_once_is_as_quick_as_tflite_s_rounding(target, quantized, monkeypatch):
+    def instructions():
+        return tinyq.profile(quantized("cnn"), target=target, io="int8", layout="nhwc", samples=1).instructions
+
+    own = instructions()
+    monkeypatch.setattr(Requantization, "rounding_once", lambda rule: rule)
+    assert own <= 1.05 * instructions()
+
+
+@pytest.mark.parametrize("ratio", [0.25, 0.0371])
+def test_a_product_is_rounded_once_with_ties_to_even(ratio, tmp_path):
+    g, zero = OnnxBuilder(), np.uint8(128)
+    weights = np.array([[1, -3, 7]], np.int8)
+    product = g.QLinearMatMul(g.input(256, 1, dtype=np.uint8), 1.0, zero, weights, ratio, np.int8(0), 1.0, zero)
+    model, x = tinyq.load(g.save(tmp_path, product)), np.arange(256, dtype=np.uint8).reshape(1, 256, 1)
+    (found,) = model.run(x)
+    assert found.dtype == np.uint8
+    np.testing.assert_array_equal(found, (np.rint((x - 128.0) * weights * ratio) + 128).clip(0, 255))
+    check_graph(model.graph, "cortex-m4")
+
+
+def test_float_weights_that_training_rounded_and_a_float_bias_run_as_integers(tmp_path):
+    g, zero = OnnxBuilder(), np.int8(0)
+
+    def rounded(x, scale):
+        return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
+
+    weights = g.Transpose(rounded(g.weights(5, 9), 0.0071))
+    path = g.save(
+        tmp_path, rounded(g.Relu(g.Gemm(rounded(g.input(1, 9), 0.023), weights, g.weights(5, fan_in=9))), 0.017)
+    )
+    model, samples = tinyq.load(path), samples_for(path, 20)
+    assert not any(isinstance(node.op, FloatFilter) for node in model.graph.nodes)
+    np.testing.assert_allclose(model.run(samples)[0], onnxruntime_outputs(path, samples), atol=0.018)
+
+
+def test_compare_names_the_layer_that_is_wrong(quantized, monkeypatch):
+    assert command("compare", quantized("cnn"), "--with", "onnxruntime", "--layout", "nhwc").status == 0
+    monkeypatch.setattr(
+        Requantization, "rounding_once", lambda r: Requantization(r.scales * 1.1, *list(vars(r).values())[1:])
+    )
+    done = command("compare", quantized("cnn"))
+    assert done.status == 1 and "layer 1 (CONV_2D)" in done.out
+
+
+def test_a_model_ends_at_a_chosen_layer_and_at_int8(quantized):
+    assert [(t.dtype, t.shape) for t in tinyq.load(quantized("cnn"), outputs=1, io="int8").graph.outputs] == [
+        (np.int8, (1, 8, 12, 10))
+    ]
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in SHARED.glob("models/onnx/*.onnx")) or ["none"])
+def test_pytorch_exports_are_within_two_steps(name):
+    path = need_shared(f"models/onnx/{name}")
+    recorded, step = np.load(path.with_suffix(".npz")), tinyq.load(path, io="int8").graph.outputs[0].quantization.scale
+    assert np.abs(tinyq.load(path).run(recorded["input0"])[0] - recorded["output0"]).max() < 2.01 * step

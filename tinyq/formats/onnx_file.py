@@ -1,0 +1,88 @@
+"""Reads an .onnx file, and tells the files of training frameworks apart. `onnx` is imported only when it is needed."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tinyq.errors import RequestError, ToolError
+from tinyq.formats.tflite_file import MAX_FILE_BYTES
+
+_FROM_PYTORCH = """export it to ONNX with PyTorch, and give tinyq that file:
+    {load}
+    torch.onnx.export({model}, "model.onnx")"""
+_FROM_CHECKPOINT = (
+    "a PyTorch checkpoint",
+    _FROM_PYTORCH.format(load="model.load_state_dict(torch.load({path!r}))", model="model.eval(), (example_input,)"),
+)
+_FROM_KERAS = (
+    "a Keras model",
+    """export it to a float .tflite file with TensorFlow, and give tinyq that file:
+    model = keras.models.load_model({path!r})
+    pathlib.Path("model.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())""",
+)
+_UNEXPORTED = {
+    ".pt2": (
+        "a PyTorch program",
+        _FROM_PYTORCH.format(load="program = torch.export.load({path!r})", model="program, ()"),
+    ),
+    ".pt": _FROM_CHECKPOINT,
+    ".pth": _FROM_CHECKPOINT,
+    ".keras": _FROM_KERAS,
+    ".h5": _FROM_KERAS,
+    ".hdf5": _FROM_KERAS,
+}
+
+
+def refuse_unexported(path: Path) -> None:
+    if path.suffix.lower() in _UNEXPORTED and path.is_file():
+        what, remedy = _UNEXPORTED[path.suffix.lower()]
+        raise RequestError(
+            f"{path} is {what}; {remedy.format(path=str(path))}\n"
+            "Then `tinyq quantize MODEL DATA -o OUT.tflite` makes an integer model of it."
+        )
+
+
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def read_onnx_file(path: Path) -> bytes:
+    """The model with any external data brought inside it. onnx itself refuses data from outside the model's folder."""
+    if find_spec("onnx") is None:
+        raise ToolError("reading an .onnx file needs the package onnx; run `pip install '.[onnx]'` in tinyq's checkout")
+    import onnx
+
+    try:
+        _check_size(path.stat().st_size)
+        model = parse_onnx(path.read_bytes())
+        try:
+            onnx.load_external_data_for_model(model, str(path.parent))
+        except (onnx.checker.ValidationError, ValueError) as error:
+            remedy = "keep the model's data file in the model's own folder, under the name that it was exported with"
+            raise RequestError(f"cannot read its external data ({error}); {remedy}") from None
+        _check_size(model.ByteSize())
+    except OSError as error:
+        raise RequestError(f"cannot read the model {path}: {error.strerror}") from error
+    except RequestError as error:
+        raise RequestError(f"{path}: {error}") from None
+    return model.SerializeToString()
+
+
+def parse_onnx(data: bytes) -> Any:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if data.startswith(b"version https://git-lfs"):
+        raise RequestError("this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+    try:
+        model = onnx.load_model_from_string(data)
+    except DecodeError:
+        model = None
+    if model is None or not model.graph.output or not model.opset_import:
+        raise RequestError("not an ONNX model, or one that was cut short; export it again")
+    return model
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise RequestError(f"the model has {size:,} bytes, past the limit of {MAX_FILE_BYTES:,}; use a smaller model")
