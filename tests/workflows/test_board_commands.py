@@ -1,5 +1,6 @@
 """flash, boards and doctor."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -57,4 +58,4 @@ def test_doctor_gives_a_remedy_for_all_that_is_missing(monkeypatch):
     assert findings["ziglang"].found
     assert "apt install openocd" in findings["openocd"].remedy
     assert "gcc-arm-none-eabi" in findings["GCC for Arm"].remedy
-    assert "dialout" in findings["/nowhere/jlink"].remedy
+    assert ("dialout" in (findings["/nowhere/jlink"].remedy or "")) == (sys.platform == "linux")

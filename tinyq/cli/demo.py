@@ -1,6 +1,8 @@
 """`tinyq demo`."""
 
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +50,13 @@ def demo(output: Path | None, as_json: bool, **settings: Any) -> int:
     return 0
 
 
+def _quoted(word: str) -> str:
+    return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)
+
+
 def _suggest(output: Path | None) -> None:
     folder = output or Path()
-    model, samples = (shlex.quote(str(folder / f"digits.{suffix}")) for suffix in ("tflite", "npz"))
+    model, samples = (_quoted(str(folder / f"digits.{suffix}")) for suffix in ("tflite", "npz"))
     suggestions = {
         **({} if output else {"tinyq demo -o .": "copy the example here"}),
         f"tinyq inspect {model}": "layers, RAM and flash",

@@ -8,7 +8,22 @@
 #ifdef _WIN32
 #include <fcntl.h>
 #include <io.h>
-#define alarm(seconds) ((void)0)
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+
+static void CALLBACK give_up(void *context, BOOLEAN fired) {
+    (void)context, (void)fired;
+    fputs("it was still running when its time was up\n", stderr);
+    fflush(stderr);
+    _exit(1);
+}
+
+static void alarm(unsigned seconds) {
+    static HANDLE timer;
+    if (timer) DeleteTimerQueueTimer(NULL, timer, NULL);
+    timer = NULL;
+    if (seconds) CreateTimerQueueTimer(&timer, NULL, give_up, NULL, seconds * 1000, 0, 0);
+}
 #else
 #include <unistd.h>
 #endif
@@ -50,7 +65,7 @@ static uint8_t *allocate(size_t size) {
 
 /* The arguments are the sizes of the arena and the state, and the seconds that a call may take. */
 int main(int count, char **arguments) {
-    static const char *const names[REGIONS] = {"arena", "state"};
+    static const char *const overruns[REGIONS] = {"it wrote outside the arena\n", "it wrote outside the state\n"};
     static uint8_t *regions[REGIONS];
     size_t sizes[REGIONS];
     struct { uint32_t command, index, offset, size; } request;
@@ -76,7 +91,7 @@ int main(int count, char **arguments) {
         alarm(0);
         for (int i = 0; i < REGIONS; i++) {
             if (memcmp(regions[i] - GUARD_BYTES, guard, GUARD_BYTES) || memcmp(regions[i] + sizes[i], guard, GUARD_BYTES)) {
-                fprintf(stderr, "it wrote outside the %s\n", names[i]);
+                fputs(overruns[i], stderr);
                 return 1;
             }
         }

@@ -17,6 +17,7 @@ from tinyq.errors import ToolError
 from tinyq.example import MODEL
 from tinyq.workflows.flash import flash
 
+SIGKILL = 9  # which Windows has no name for
 MAIN = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
     "from tinyq.cli.main import main; sys.exit(main())"
@@ -53,7 +54,7 @@ def interrupt(folder, signal_number, *arguments):
     return tinyq.returncode
 
 
-@pytest.mark.parametrize(("signal_number", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
+@pytest.mark.parametrize(("signal_number", "status"), [(signal.SIGINT, 130), (SIGKILL, -SIGKILL)])
 def test_the_emulator_ends(tmp_path, signal_number, status):
     install_script(
         tmp_path, "qemu-system-arm", f'echo $$ > "{tmp_path}/pids"; exec {need_tool("qemu-system-arm")} "$@"'

@@ -22,6 +22,7 @@ from tests.support.product import command
 from tinyq.devices.board import session
 from tinyq.devices.board.catalog import find_board
 from tinyq.devices.board.firmware import build_firmware
+from tinyq.devices.board.link import DENIED_REMEDY
 from tinyq.devices.board.session import open_board, open_firmware
 from tinyq.devices.board.simulated_chip import cores
 from tinyq.devices.emulator.hooks import Stop
@@ -157,7 +158,7 @@ def test_a_denied_port_says_what_to_do(bench, monkeypatch):
         return original(path, *arguments, **options)
 
     monkeypatch.setattr(os, "open", deny)
-    with pytest.raises(ToolError, match=r"permission denied.*usermod -aG dialout"):
+    with pytest.raises(ToolError, match=DENIED_REMEDY[:30]):
         connect(bench)
 
 

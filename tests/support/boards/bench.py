@@ -4,9 +4,9 @@ import io
 import os
 import threading
 import time
-import tty
 from contextlib import contextmanager
 
+from tests.support.needs import need_posix
 from tinyq.devices.board.simulated_chip.chip import run_chip
 from tinyq.devices.board.simulated_chip.uarts import Wire
 from tinyq.targets import ARM
@@ -16,6 +16,9 @@ class Bench:
     """Starts afresh from whatever appears at `inbox`: the contents of the board's program memory."""
 
     def __init__(self, board, folder):
+        need_posix("pseudo-terminals")
+        import tty
+
         self.board = board
         self.inbox = folder / "inbox.bin"
         self.times_programmed = 0
@@ -87,6 +90,7 @@ def bench_for(board, folder):
 
 def install_script(folder, name, body):
     """A stand-in for a command. It runs with the system's own PATH, so that tests can empty theirs."""
+    need_posix("sh")
     path = folder / name
     path.write_text(f"#!/bin/sh\nPATH={os.defpath}\n{body}\n")
     path.chmod(0o755)

@@ -6,6 +6,8 @@ import threading
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support.needs import need_posix
+
 # IEEE 1149.1: the next state for TMS 0 and 1.
 _NEXT = {"reset": ("idle", "reset"), "idle": ("idle", "select_dr")}
 for _register, _onward in (("dr", "select_ir"), ("ir", "reset")):
@@ -89,6 +91,7 @@ def _serve(connection, chain):
 @contextmanager
 def bitbang_probe(taps):
     """Yields the OpenOCD configuration that reaches these taps."""
+    need_posix("Unix sockets in Python")
     # A socket's path must be short, which pytest's folders are not.
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
         path = Path(folder, "jtag")

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import sys
 from contextlib import suppress
 from typing import Protocol
 
@@ -13,8 +14,10 @@ _POLL_S = 0.05
 _WRITE_TIMEOUT_S = 1
 
 _BUSY = "it is busy. Close the terminal, debugger or other tinyq that has it open"
-DENIED_REMEDY = (
-    "permission denied. Add yourself to the port's group (`sudo usermod -aG dialout $USER`) and log in again"
+DENIED_REMEDY = "permission denied. " + (
+    "Add yourself to the port's group (`sudo usermod -aG dialout $USER`) and log in again"
+    if sys.platform == "linux"
+    else "Check that your account may use this port"
 )
 _REMEDIES = {
     errno.EBUSY: _BUSY,
