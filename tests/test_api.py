@@ -13,6 +13,7 @@ def test_the_public_names_are_functions_and_one_error():
         "Error",
         "compare",
         "convert",
+        "features",
         "flash",
         "inspect",
         "load",

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tinyq.model import load
     from tinyq.workflows.compare import compare
     from tinyq.workflows.convert import convert
+    from tinyq.workflows.features import features
     from tinyq.workflows.flash import flash
     from tinyq.workflows.inspect import inspect
     from tinyq.workflows.profile import profile
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from tinyq.workflows.train import train
     from tinyq.workflows.verify import verify
 
-__all__ = ["Error", "compare", "convert", "flash", "inspect", "load", "profile", "run", "train", "verify"]
+__all__ = ["Error", "compare", "convert", "features", "flash", "inspect", "load", "profile", "run", "train", "verify"]
 
 
 def __getattr__(name: str) -> object:

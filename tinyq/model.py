@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from tinyq.errors import ModelWarning, RequestError
+from tinyq.formats.audio_recipe import Recipe, RecipeSource, read_recipe
 from tinyq.formats.onnx_file import is_onnx, read_onnx_file, refuse_unexported
 from tinyq.formats.samples import Samples, SampleSource, read_samples
 from tinyq.formats.tflite_file import read_model_file
+from tinyq.frontends.audio.clips import is_sound, read_clips
+from tinyq.frontends.audio.listener import Listener, build_listener
 from tinyq.frontends.boundary import Imported
 from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Array, Graph, Layer, Tensor
@@ -35,6 +38,11 @@ class Model:
     warnings: tuple[str, ...] = ()
     last_layers: tuple[int, ...] = ()  # whose results replace the file's outputs
     layout: str = LAYOUTS[0]
+    listener: Listener | None = field(default=None, repr=False)  # the audio front end before it
+
+    @property
+    def audio(self) -> Recipe | None:
+        return self.listener.recipe if self.listener else None
 
     def as_tflite(self, purpose: str) -> bytes:
         if self.front_end is not import_model:
@@ -46,6 +54,8 @@ class Model:
         return Reference(self.graph).run(self.read_samples(samples).inputs)
 
     def read_samples(self, source: SampleSource) -> Samples:
+        if self.listener and is_sound(source):
+            return read_clips(source, self.listener)
         return read_samples(source, [self._with_range(tensor) for tensor in self.graph.inputs])
 
     def _with_range(self, tensor: Tensor) -> Tensor:
@@ -69,14 +79,22 @@ def load(
     io: str = BOUNDARIES[0],
     outputs: LayerNumbers = (),
     layout: str = LAYOUTS[0],
+    audio: RecipeSource | None = None,
 ) -> Model:
     """Reads a .tflite file, the C array that `xxd -i` makes of one, or an .onnx file.
 
-    `outputs` ends the model at those layers.
+    `outputs` ends the model at those layers. `audio` puts a front end before it: a preset, or a recipe file.
     """
     data, front_end = read_model(path)
     model = model_from_bytes(
-        name_from_path(path), data, rounding=rounding, io=io, outputs=outputs, layout=layout, front_end=front_end
+        name_from_path(path),
+        data,
+        rounding=rounding,
+        io=io,
+        outputs=outputs,
+        layout=layout,
+        audio=audio,
+        front_end=front_end,
     )
     for text in model.warnings:
         warnings.warn(text, ModelWarning, stacklevel=2)
@@ -107,6 +125,7 @@ def model_from_bytes(
     io: str = BOUNDARIES[0],
     outputs: LayerNumbers = (),
     layout: str = LAYOUTS[0],
+    audio: RecipeSource | None = None,
     front_end: FrontEnd = import_model,
 ) -> Model:
     require_choice("rounding", rounding, ROUNDINGS)
@@ -117,7 +136,9 @@ def model_from_bytes(
         raise RequestError("--layout is for .onnx files, whose images hold channels first; leave it out")
     others: dict[str, Any] = ({"outputs": last} if last else {}) | ({"layout": layout} if layout != LAYOUTS[0] else {})
     found = front_end(data, rounding, io, **others)
-    return Model(name, data, found.graph, found.layers, rounding, io, front_end, found.warnings, last, layout)
+    listener = None if audio is None else build_listener(read_recipe(audio), found.graph, found.layers[-1].index + 1)
+    notes = found.warnings + (listener.warnings if listener else ())
+    return Model(name, data, found.graph, found.layers, rounding, io, front_end, notes, last, layout, listener)
 
 
 def as_model(
@@ -127,13 +148,15 @@ def as_model(
     io: str | None = None,
     outputs: LayerNumbers | None = None,
     layout: str | None = None,
+    audio: RecipeSource | None = None,
 ) -> Model:
     """Loads a path. A Model is taken as it is, unless other options are asked for."""
-    asked = {"rounding": rounding, "io": io, "outputs": outputs, "layout": layout}
+    asked = {"rounding": rounding, "io": io, "outputs": outputs, "layout": layout, "audio": audio}
     given: dict[str, Any] = {name: value for name, value in asked.items() if value is not None}
     if not isinstance(source, Model):
         return load(source, **given)
-    own: dict[str, Any] = dict(zip(asked, (source.rounding, source.io, source.last_layers, source.layout), strict=True))
+    values = source.rounding, source.io, source.last_layers, source.layout, source.audio
+    own: dict[str, Any] = dict(zip(asked, values, strict=True))
     if own | given == own:
         return source
     return model_from_bytes(source.name, source.data, front_end=source.front_end, **own | given)

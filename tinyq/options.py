@@ -20,4 +20,4 @@ def require_choice(option: str, value: object, choices: Collection[str]) -> None
 
 def pop_loading(settings: dict[str, Any]) -> dict[str, Any]:
     """Takes out the options that decide which graph a file becomes: those of `as_model`."""
-    return {name: settings.pop(name) for name in ("rounding", "io", "outputs", "layout") if name in settings}
+    return {name: settings.pop(name) for name in ("rounding", "io", "outputs", "layout", "audio") if name in settings}

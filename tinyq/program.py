@@ -13,9 +13,11 @@ import numpy as np
 from tinyq.devices.device import Device
 from tinyq.emit.header import header_text
 from tinyq.emit.interface import Interface, require_c_name
+from tinyq.emit.listen import listen_declarations, listen_definitions, with_listen_step
 from tinyq.emit.projects import write_project
 from tinyq.emit.source import Source
 from tinyq.errors import RequestError
+from tinyq.frontends.audio.listener import Listener
 from tinyq.graph import Array, Graph, Node, Tensor
 from tinyq.integers import round_up
 from tinyq.model import Model
@@ -102,6 +104,10 @@ class Program:
         return self.core.name
 
     @property
+    def listener(self) -> Listener | None:
+        return self.model.listener if self.model else None
+
+    @property
     def arena_bytes(self) -> int:
         return self._interface.arena_bytes
 
@@ -117,6 +123,9 @@ class Program:
     @cached_property
     def files(self) -> dict[str, str]:
         declarations, definitions = self.extension(self) if self.extension else ("", "")
+        if self.listener:
+            declarations += listen_declarations(self._interface, self.listener)
+            definitions += listen_definitions(self._interface, self.listener)
         return {
             f"{self.name}.h": header_text(self._interface, declarations),
             f"{self.name}.c": self._source.text(definitions),
@@ -125,8 +134,10 @@ class Program:
     @cached_property
     def payload(self) -> Payload:
         header, source = f"{self.name}.h", f"{self.name}.c"
-        files = {header: self.files[header], "entry.c": self.files[source] + self._source.entry_points()}
-        steps = sum(len(routine.step_range) for routine in self.routines.values())
+        entry, steps = self._source.entry_points(), sum(len(routine.step_range) for routine in self.routines.values())
+        if self.listener:
+            entry, steps = with_listen_step(entry, steps, self._interface, self.listener), steps + 1
+        files = {header: self.files[header], "entry.c": self.files[source] + entry}
         return Payload(self.core, files, self.arena_bytes, self.state_bytes, steps)
 
     def write(self, folder: str | os.PathLike[str], format: str = "c") -> list[Path]:
@@ -162,9 +173,12 @@ def build_program(
     require_c_name(name)
     core = find_target(target)
     require_choice("optimization", optimize, OPTIMIZATIONS)
+    listener = model.listener if model else None
+    graphs = {**graphs, "features": listener.front_end.graph} if listener else graphs
     optimized = {key: optimize_graph(graph, core.lanes) for key, graph in graphs.items()}
     state_places, state_bytes = {}, 0
-    for tensor in dict.fromkeys(t for graph in (*graphs.values(), *optimized.values()) for t in graph.state):
+    state = [tensor for graph in (*graphs.values(), *optimized.values()) for tensor in graph.state]
+    for tensor in dict.fromkeys([*state, listener.queue, listener.counters] if listener else state):
         state_places[tensor] = Place(Region.STATE, round_up(state_bytes, tensor.dtype.itemsize), tensor.nbytes)
         state_bytes = round_up(state_places[tensor].offset + tensor.nbytes)
 

@@ -101,6 +101,10 @@ def profile(found: Profile) -> Facts:
     notes = estimate(found.estimate)
     if found.cycles is None and found.instructions is not None:
         notes.append(("Estimate", "none, since tinyq has no model of the cycles of this core with this memory"))
+    if found.cycles_per_second:
+        share = f", {found.cycles_per_second / hz:.1%} of the time" if (hz := found.device.clock_hz) else ""
+        hop = f"; a hop without the model takes {found.hop_cycles:,}" if found.hop_cycles else ""
+        notes.insert(0, ("Listening", f"{found.cycles_per_second:,} cycles for a second of sound{share}{hop}"))
     if found.cycles and (waits := found.flash_wait_cycles) is not None:
         notes.insert(0, ("Flash waits", f"{waits:,} of those cycles ({waits / found.cycles:.1%})"))
     return [

@@ -30,11 +30,12 @@ if TYPE_CHECKING:
 @click.option("--restart", is_flag=True, help="Start again, and do not resume from FILE.checkpoint.")
 @click.option("--start-from", type=options.PATH, metavar="CHECKPOINT", help="Parameters that a device has saved.")
 @options.io
+@options.audio
 @click.option("--target", type=click.Choice(TARGET_NAMES), help="Run the generated C, and not the NumPy reference.")
 @options.board
 @options.device
 @options.as_json
-def train(model: Path, data: Path, output: Path, io: str | None, as_json: bool, **settings: Any) -> None:
+def train(model: Path, data: Path, output: Path, as_json: bool, **settings: Any) -> None:
     """Fine-tune the classifier MODEL on the labelled samples in DATA.
 
     Samples marked in `is_test` are held out, or else a fifth of them. The same command resumes a broken run.
@@ -49,11 +50,10 @@ def train(model: Path, data: Path, output: Path, io: str | None, as_json: bool, 
     Example:
       tinyq train kws.tflite digits.npz -o tuned.tflite --update biases --classes 10
     """
-    from tinyq.model import as_model
     from tinyq.workflows.train import checkpoint_path, train
 
     options.protect(output, model, data, settings["start_from"])
-    loaded = as_model(model, io=io)
+    loaded = options.load_model(model, settings)
     samples = options.read_inputs(loaded, data)
     try:
         with progress_bar("Training") as progress:

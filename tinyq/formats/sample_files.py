@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tinyq.errors import RequestError
+from tinyq.formats.sample_audio import AUDIO_SUFFIXES
 from tinyq.formats.sample_csv import read_csv
 from tinyq.formats.sample_images import IMAGE_SUFFIXES, read_images
 from tinyq.graph import Array, Tensor
@@ -20,6 +21,8 @@ def read_sample_file(path: Path, tensors: Sequence[Tensor]) -> Mapping[str, Arra
     try:
         path.stat()
         reader = read_images if path.is_dir() else _READERS.get(path.suffix.lower())
+        if path.is_file() and path.suffix.lower() in AUDIO_SUFFIXES:
+            raise RequestError("sound needs a front end that turns it into the model's features; add --audio")
         if reader is None:
             raise RequestError("not a kind of sample file; give .npz, .npy, .bin, .csv, an image or a folder of images")
         return reader(path, tensors)

@@ -6,46 +6,22 @@ from pathlib import Path
 import numpy as np
 
 from tinyq.errors import RequestError
+from tinyq.formats.sample_folders import classes_of, find_files
 from tinyq.graph import Array, Tensor
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_HELD_OUT = {"test", "val", "valid", "validation"}
 
 
 def read_images(path: Path, tensors: Sequence[Tensor]) -> Mapping[str, Array]:
     if len(tensors) > 1:
         raise RequestError(f"images fill one input, and this model has {len(tensors)}; give an .npz")
-    folder, names = (path, _find_images(path)) if path.is_dir() else (path.parent, [Path(path.name)])
+    folder, names = (
+        (path, find_files(path, IMAGE_SUFFIXES, "images")) if path.is_dir() else (path.parent, [Path(path.name)])
+    )
     height, width, channels, channels_first = _layout(tensors[0])
     pixels = np.stack([_read_image(folder, name, (width, height), _MODES[channels]) for name in names])
-    return {"x": _to_values(np.moveaxis(pixels, 3, 1) if channels_first else pixels, tensors[0]), **_classes(names)}
-
-
-def _find_images(folder: Path) -> list[Path]:
-    paths = {*folder.glob("*"), *folder.glob("*/**/*")}  # unlike rglob, this follows a link to a class's folder
-    names = sorted(
-        name
-        for name in (path.relative_to(folder) for path in paths)
-        if name.suffix.lower() in IMAGE_SUFFIXES and not any(part.startswith(".") for part in name.parts)
-    )
-    if not names:
-        raise RequestError(f"expected images ({', '.join(IMAGE_SUFFIXES)}) in the folder, found none")
-    return names
-
-
-def _classes(names: Sequence[Path]) -> dict[str, Array]:
-    """The first subfolder names the class, unless it is `train`, `test` or the like: then the second does."""
-    folders = [name.parts[:-1] for name in names]
-    arrays = {}
-    if all(parts and parts[0].lower() in {"train", *_HELD_OUT} for parts in folders):
-        arrays["is_test"] = np.array([parts[0].lower() in _HELD_OUT for parts in folders])
-        folders = [parts[1:] for parts in folders]
-    if all(folders):
-        arrays["y"] = np.array([parts[0] for parts in folders])
-    elif any(folders):
-        raise RequestError(f"{names[folders.index(())]} is in no class's subfolder, as the other images are; move it")
-    return arrays
+    return {"x": _to_values(np.moveaxis(pixels, 3, 1) if channels_first else pixels, tensors[0]), **classes_of(names)}
 
 
 def _layout(tensor: Tensor) -> tuple[int, int, int, bool]:

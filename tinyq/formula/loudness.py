@@ -1,4 +1,4 @@
-"""The integer square root, gain curve and logarithm that turn a band's energy into a feature, as tflite-micro's do."""
+"""The roots, gain curve and logarithms that turn energy into features. The integer ones give tflite-micro's results."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,3 +60,21 @@ def scaled_log(x: Expr, scale: int) -> Expr:
     binary = ((31 - spare << 16) + fraction + low + ((high - low) * (fraction & 511) >> 16)).cast(np.uint32)
     natural = (binary.cast(np.uint64) * _LN_2 + 2**15 >> 16).cast(np.uint32)
     return natural * (scale % 2**32) + 2**15 >> 16
+
+
+def quick_root(x: Expr) -> Expr:
+    """Of a finite float32 that is not negative, to 5 digits. Unlike `float_math.sqrt`, it needs no float64."""
+    half, inverse = x * 0.5, (0x5F375A86 - (x.reinterpret(np.int32) >> 1)).reinterpret(np.float32)
+    for _ in range(2):
+        inverse = inverse * (1.5 - half * inverse * inverse)
+    return x * inverse
+
+
+def quick_log(x: Expr) -> Expr:
+    """Of a normal positive float32, likewise: that of its power of two, and a series for the rest, which is near 1."""
+    bits = x.reinterpret(np.int32)
+    exponent = bits - int(np.float32(0.5**0.5).view(np.int32)) >> 23
+    rest = (bits - (exponent << 23)).reinterpret(np.float32)
+    ratio = (rest - 1) / (rest + 1)
+    square = ratio * ratio
+    return exponent.cast(np.float32) * float(np.log(2)) + ratio * ((square * (2 / 5) + 2 / 3) * square + 2)

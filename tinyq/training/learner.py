@@ -33,7 +33,7 @@ def trainable_model(model: Model, classes: int | None, io: str | None = None) ->
         if not isinstance(head.op, Convolution) or head.op.groups > 1 or head.inputs[2].size != classifier.logits.size:
             raise RequestError(f"{head.layer} does not give each class a filter over all features; leave out --classes")
         data = with_new_head(model.data, head.layer.index, classes)
-        model = model_from_bytes(model.name, data, rounding=model.rounding, io=model.io)
+        model = model_from_bytes(model.name, data, rounding=model.rounding, io=model.io, audio=model.audio)
         classifier = find_classifier(model.graph)
     require_cross_entropy(classifier)
     return model, classifier

@@ -6,6 +6,7 @@ from typing import Any
 
 from tinyq.emit.interface import unreserved
 from tinyq.errors import RequestError
+from tinyq.formats.audio_recipe import RecipeSource
 from tinyq.model import LayerNumbers, ModelSource, as_model
 from tinyq.program import DoesNotFit, Program, build_program
 from tinyq.workflows.targets import choose_target
@@ -34,13 +35,14 @@ def convert(
     io: str | None = None,
     outputs: LayerNumbers | None = None,
     layout: str | None = None,
+    audio: RecipeSource | None = None,
 ) -> Program:
     """Plans and generates C for a model. Nothing is written until the result's `write` is called.
 
     `ram_budget` counts the arena and the state. A board sets the target, and the plan is made to fit its RAM.
     `update` adds a training step.
     """
-    loaded = as_model(model, rounding=rounding, io=io, outputs=outputs, layout=layout)
+    loaded = as_model(model, rounding=rounding, io=io, outputs=outputs, layout=layout, audio=audio)
     name = unreserved(loaded.name) if name is None else name
     budget = None if ram_budget is None else size_in_bytes(ram_budget)
     if classes is not None and update is None:

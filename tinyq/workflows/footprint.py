@@ -50,13 +50,16 @@ class Peak:
 
 def layer_footprints(program: Program, flash_bytes: int) -> tuple[LayerFootprint, ...]:
     """Shares out `flash_bytes`, which is the program's estimate or what a build measured."""
-    routine = program.routines["run"]
+    routines = [program.routines[key] for key in ("features", "run") if key in program.routines]
+    nodes = [node for routine in routines for node in routine.graph.nodes]
     macs: Counter[Layer] = Counter()
-    for node in routine.graph.nodes:
+    for node in nodes:
         macs[node.layer] += node.macs
-    shapes = {node.layer: node.output.shape for node in routine.graph.nodes}
+    shapes = {node.layer: node.output.shape for node in nodes}
+    if listener := program.listener:
+        shapes |= {listener.layers[0]: listener.front_end.frame.shape, listener.layers[-1]: listener.input.shape}
     kernels: dict[Layer, dict[str, None]] = {}
-    for node, kernel in routine.plan.kernels.items():
+    for node, kernel in (pair for routine in routines for pair in routine.plan.kernels.items()):
         kernels.setdefault(node.layer, {})[kernel.name] = None
     stages = sorted((s for each in program.routines.values() for s in each.plan.stages), key=lambda s: s.used_bytes)
     ram = {node.layer: stage.used_bytes for stage in stages for node in stage.nodes}
@@ -72,7 +75,7 @@ def layer_footprints(program: Program, flash_bytes: int) -> tuple[LayerFootprint
             ram.get(layer),
             flash.get(layer),
         )
-        for layer in (program.model.layers if program.model else shapes)
+        for layer in ((*(listener.layers if listener else ()), *program.model.layers) if program.model else shapes)
     )
 
 

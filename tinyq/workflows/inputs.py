@@ -6,6 +6,7 @@ import numpy as np
 
 from tinyq.errors import RequestError
 from tinyq.formats.samples import SampleSource, read_samples
+from tinyq.frontends.audio.clips import Clips, is_sound, read_clips, seeded_clip
 from tinyq.graph import Array, Graph, Tensor
 from tinyq.model import Model
 
@@ -14,8 +15,7 @@ def choose_inputs(
     model: Model | Graph, source: SampleSource, samples: int | None, seed: int, by_default: int
 ) -> list[Array]:
     """`by_default` is how many seeded samples to make if no number is asked for."""
-    if samples is not None and samples < 1:
-        raise RequestError(f"cannot use {samples} samples; ask for at least 1")
+    _require_counts(samples, 0)
     tensors = model.graph.inputs if isinstance(model, Model) else model.inputs
     if source is None:
         return seeded_inputs(tensors, samples or by_default, seed)
@@ -23,10 +23,28 @@ def choose_inputs(
     return given.first(samples).inputs
 
 
-def seeded_inputs(tensors: Sequence[Tensor], samples: int, seed: int) -> list[Array]:
-    """Noise over the whole range of a narrow integer type; for others, noise of varying loudness."""
+def choose_clips(
+    model: Model | None, source: SampleSource, samples: int | None, seed: int, by_default: int
+) -> Clips | None:
+    """For a model with an audio front end: the user's sound, or else seeded noise."""
+    if model is None or model.listener is None:
+        return None
+    if is_sound(source):
+        return read_clips(source, model.listener).first(samples)
+    _require_counts(samples, seed)
+    return seeded_clip(model.listener, samples or by_default, seed)
+
+
+def _require_counts(samples: int | None, seed: int) -> None:
+    if samples is not None and samples < 1:
+        raise RequestError(f"cannot use {samples} samples; ask for at least 1")
     if seed < 0:
         raise RequestError(f"the seed is {seed}; give 0 or more")
+
+
+def seeded_inputs(tensors: Sequence[Tensor], samples: int, seed: int) -> list[Array]:
+    """Noise over the whole range of a narrow integer type; for others, noise of varying loudness."""
+    _require_counts(None, seed)
     random = np.random.default_rng(seed)
     arrays = []
     for tensor in tensors:

@@ -16,13 +16,16 @@ from tinyq.devices.device import Cost, Device, DeviceInfo
 from tinyq.devices.opener import open_device
 from tinyq.errors import RequestError
 from tinyq.formats.samples import SampleSource
+from tinyq.frontends.audio.clips import Clips, is_sound
+from tinyq.frontends.audio.listener import Listener
 from tinyq.graph import Array, Graph, Layer, Tensor
 from tinyq.model import ModelSource
 from tinyq.program import Program
 from tinyq.reference import Reference
 from tinyq.workflows.convert import as_program
 from tinyq.workflows.footprint import LayerFootprint, layer_footprints, share_out
-from tinyq.workflows.inputs import choose_inputs
+from tinyq.workflows.inputs import choose_clips, choose_inputs
+from tinyq.workflows.listening import listen
 from tinyq.workflows.run import Progress, model_of, run_sample
 from tinyq.workflows.verify import DEFAULT_SAMPLES
 
@@ -70,6 +73,9 @@ class Profile:
     flash_wait_cycles: int | None  # of the cycles, those spent waiting for flash
     portable_share: float | None  # of the cycles, or else of the instructions: what runs as plain C, not tuned kernels
     estimate: Estimate | None
+    hop_instructions: int | None = None  # with audio: of a NAME_listen that does not run the model, if there is one
+    hop_cycles: int | None = None
+    cycles_per_second: int | None = None  # of sound
 
 
 @dataclass(frozen=True)
@@ -111,7 +117,9 @@ def profile(
     if modelled and not isinstance(model, Program):
         conversion["target"] = conversion.get("target") or modelled.target.name
     program = as_program(model, board, conversion)
-    arrays = choose_inputs(model_of(program), inputs, samples, seed, DEFAULT_SAMPLES)
+    clips = choose_clips(program.model, inputs, samples, seed, DEFAULT_SAMPLES)
+    source = clips if clips and (inputs is None or is_sound(inputs)) else inputs
+    arrays = choose_inputs(model_of(program), source, samples, seed, DEFAULT_SAMPLES)
     payload = program.payload
     if modelled:
         modelled.require_target(program.core)
@@ -126,7 +134,11 @@ def profile(
     ) as device:
         info, first = device.info, [array[0] for array in arrays]
         total = run_cost(device, program, first)
-        pieces = _pieces(device, program, first)
+        device.reset()
+        pieces, hop = _pieces(device, program, "run", first), Cost()
+        if clips:
+            hop, total, front_end = _listening(device, program, clips, total)
+            pieces = front_end + pieces
     instructions = _by_layer(total, pieces, "instructions")
     cycles = _by_layer(total, pieces, "cycles")
     waits = _by_layer(total, pieces, "flash_wait_cycles")
@@ -165,7 +177,35 @@ def profile(
         flash_wait_cycles=total.flash_wait_cycles,
         portable_share=_portable_share(pieces),
         estimate=Estimate(modelled.name, modelled.memory, modelled.calibration) if modelled else None,
+        hop_instructions=hop.instructions,
+        hop_cycles=hop.cycles,
+        cycles_per_second=_cycles_per_second(clips.listener, hop, total) if clips else None,
     )
+
+
+def _listening(device: Device, program: Program, clips: Clips, run: Cost) -> tuple[Cost, Cost, list[_Piece]]:
+    """The last NAME_listen before the model first runs, the one that runs it, and that one's pieces but the model's."""
+    *before, last = clips.hops[0][: clips.listener.hops_to_first_run]
+
+    def hear_from_reset() -> Cost:
+        device.reset()
+        return [Cost(), *(listen(device, program, hop) for hop in before)][-1]
+
+    hop, total = hear_from_reset(), listen(device, program, last)
+    hear_from_reset()
+    pieces = _pieces(device, program, "features", [last])
+    parts = [run, *(piece.cost for piece in pieces)]
+    rest = {
+        count: max(getattr(total, count) - sum(getattr(part, count) for part in parts), 0)
+        for count in ("instructions", "cycles", "flash_wait_cycles")
+        if getattr(total, count) is not None
+    }
+    return hop, total, [*pieces, _Piece(clips.listener.layers[-1], True, 0, Cost(**rest))]
+
+
+def _cycles_per_second(listener: Listener, hop: Cost, total: Cost) -> int | None:
+    seconds = listener.stride * listener.recipe.hop_samples / listener.recipe.sample_rate
+    return total.cycles and round((total.cycles + (listener.stride - 1) * (hop.cycles or 0)) / seconds)
 
 
 def run_cost(device: Device, program: Program, sample: Sequence[Array]) -> Cost:
@@ -186,14 +226,13 @@ def _milliseconds(cycles: int | None, info: DeviceInfo) -> float | None:
     return cycles / info.clock_hz * 1e3 if cycles is not None and info.clock_hz else None
 
 
-def _pieces(device: Device, program: Program, sample: Sequence[Array]) -> list[_Piece]:
-    routine = program.routines["run"]
+def _pieces(device: Device, program: Program, name: str, sample: Sequence[Array]) -> list[_Piece]:
+    routine = program.routines[name]
     in_portable_c = {
         node
         for node, chosen in routine.plan.kernels.items()
         if any(chosen.name == offer.name for offer in portable.kernels(node, program.core))
     }
-    device.reset()
     routine.load(device, sample)
     pieces = []
     for key, steps in groupby(routine.steps, key=lambda step: (step.node.layer, step.node in in_portable_c)):

@@ -11,6 +11,7 @@ import numpy as np
 from tinyq.devices.opener import open_device
 from tinyq.errors import RequestError
 from tinyq.formats.atomic import write_file
+from tinyq.formats.audio_recipe import RecipeSource
 from tinyq.formats.samples import SampleSource
 from tinyq.formats.scheme import Scheme
 from tinyq.graph import Array, Graph
@@ -75,6 +76,7 @@ def train(
     learning_rate: float = DEFAULT_RATE,
     seed: int = 0,
     ram_budget: int | str | None = None,
+    audio: RecipeSource | None = None,
     start_from: FilePath | None = None,
     restart: bool = False,
     target: str | None = None,
@@ -91,7 +93,7 @@ def train(
     Until it is done, a checkpoint lies beside `output`, and the same call resumes from it unless `restart` is set.
     `update` is "head" by default, or with a `ram_budget` as much as fits. `start_from` is a device's checkpoint.
     """
-    source = as_model(model)
+    source = as_model(model, audio=audio)
     if board is None and (port is not None or emulate):
         raise RequestError("--port and --emulate need --board; `tinyq boards` lists the choices")
     if output is not None and Path(output).is_dir():
@@ -137,7 +139,7 @@ def train(
         write_file(output, tuned)
     keeper.remove()
     return Training(
-        model=model_from_bytes(source.name, tuned, rounding=source.rounding, io=source.io),
+        model=model_from_bytes(source.name, tuned, rounding=source.rounding, io=source.io, audio=source.audio),
         scheme=learner.graphs.scheme,
         device=engine.description,
         ram_bytes=program.arena_bytes + program.state_bytes if program else None,

@@ -12,6 +12,7 @@ from tinyq.devices.device import Device, DeviceInfo
 from tinyq.devices.opener import open_device
 from tinyq.errors import ToolError
 from tinyq.formats.samples import SampleSource
+from tinyq.frontends.audio.clips import Clips, is_sound
 from tinyq.graph import Array, Layer, Tensor
 from tinyq.model import ModelSource
 from tinyq.payload import Place, Region
@@ -19,7 +20,8 @@ from tinyq.plan.plan import Compute
 from tinyq.program import Program, Routine, Step
 from tinyq.reference import Reference
 from tinyq.workflows.convert import as_program
-from tinyq.workflows.inputs import choose_inputs
+from tinyq.workflows.inputs import choose_clips, choose_inputs
+from tinyq.workflows.listening import hear_in_reference, hear_on
 
 DEFAULT_SAMPLES = 4
 
@@ -76,8 +78,10 @@ def verify(
     Without `inputs`, it makes `samples` seeded ones. A program with a training step trains on seeded samples too.
     """
     program = as_program(program, board, conversion)
+    clips = choose_clips(program.model, inputs, samples, seed, DEFAULT_SAMPLES)
+    source = clips if clips and (inputs is None or is_sound(inputs)) else inputs
     feeds = {
-        "run": choose_inputs(program.model or program.routines["run"].graph, inputs, samples, seed, DEFAULT_SAMPLES)
+        "run": choose_inputs(program.model or program.routines["run"].graph, source, samples, seed, DEFAULT_SAMPLES)
     }
     if "train" in program.routines:
         from tinyq.training.program import seeded_training_inputs
@@ -86,7 +90,25 @@ def verify(
     with open_device(
         program.payload, board=board, port=port, emulate=emulate, toolchain=toolchain, cflags=cflags
     ) as device:
-        return verify_on(device, program, feeds, progress)
+        if clips is None:
+            return verify_on(device, program, feeds, progress)
+        verdict = verify_on(device, program, {"features": [np.concatenate(clips.hops)]} | feeds, progress)
+        mismatch = verdict.mismatch or _listening_mismatch(device, program, clips)
+        layers = (*verdict.layers, clips.listener.layers[-1])
+        return replace(verdict, samples=len(feeds["run"][0]), layers=layers, mismatch=mismatch)
+
+
+def _listening_mismatch(device: Device, program: Program, clips: Clips) -> Mismatch | None:
+    """Every step being right, what is left to differ is how NAME_listen queues the rows and hands them on."""
+    graph, layer = program.routines["run"].graph, clips.listener.layers[-1]
+    for ours, theirs in zip(hear_in_reference(graph, clips), hear_on(device, program, clips), strict=True):
+        tensors = (clips.listener.front_end.row, *graph.outputs)
+        for tensor, expected, found in zip(tensors, ours.arrays, theirs.arrays, strict=True):
+            if len(wrong := np.argwhere((expected != found) & ((expected == expected) | (found == found)))):
+                run, *element = at = tuple(wrong[0].tolist())
+                values = expected[at].item(), found[at].item()
+                return Mismatch(run, layer, tensor.name, tuple(element), *values, len(wrong), found.size)
+    return None
 
 
 def verify_on(
