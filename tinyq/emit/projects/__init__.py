@@ -7,6 +7,7 @@ from pathlib import Path
 from tinyq.emit.interface import Interface
 from tinyq.errors import RequestError
 from tinyq.formats.atomic import write_folder
+from tinyq.targets import Feature
 
 # For each format: the folder of the model's own C, and the template of each other file.
 _LAYOUTS: dict[str, tuple[str, dict[str, str]]] = {
@@ -71,6 +72,7 @@ def _render(template: str, interface: Interface, mark: str) -> str:
         NAME=interface.macro,
         target=interface.target,
         has_state=interface.state_bytes > 0,
+        has_helium=interface.target.has(Feature.HELIUM),
         inputs=[port for port in ports if port.is_input],
         outputs=[port for port in ports if not port.is_input],
     )
