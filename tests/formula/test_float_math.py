@@ -41,3 +41,16 @@ def test_against_float64(name, exact, last_places):
     numbers = ~np.isnan(expected)
     assert np.array_equal(np.isnan(ours), ~numbers)
     assert np.abs(ordinal(ours) - ordinal(expected))[numbers].max() <= last_places
+
+
+@pytest.mark.parametrize(("name", "exact", "last_places"), [("power", np.power, 1), ("remainder", np.fmod, 0)])
+def test_functions_of_two_against_float64(name, exact, last_places):
+    x, edges = floats(), np.append(floats()[-16:], np.float32([-2, -3, 3, 1e-45, 3e38, 2**24 - 1]))
+    y = np.concatenate([np.roll(x, 30_000), np.tile(edges, len(edges))])
+    x = np.concatenate([x, edges.repeat(len(edges))])
+    (ours,) = Formula.of(getattr(float_math, name), x=np.float32, y=np.float32).evaluate(x, y)
+    with np.errstate(all="ignore"):
+        expected = exact(x.astype(np.float64), y.astype(np.float64)).astype(np.float32)
+    numbers = ~np.isnan(expected)
+    assert np.array_equal(np.isnan(ours), ~numbers)
+    assert np.abs(ordinal(ours) - ordinal(expected))[numbers].max() <= last_places

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.builder import Case, ModelBuilder
 from tests.support.composite_cases import COMPOSITE_CASES, lstm, streaming, svdf, transpose_convolution
+from tests.support.interpreters import assert_matches_interpreter
 from tests.support.needs import need_module, need_shared
 from tinyq.frontends.tflite.lower import import_model
 from tinyq.layers.blockers import UnsupportedModel
@@ -109,3 +110,14 @@ def test_refusals_name_their_cause(build, edit, words):
     edit(m)
     with pytest.raises(UnsupportedModel, match=words):
         import_model(m.finish(outputs))
+
+
+@pytest.mark.parametrize("rounding", ["tflm", "litert"])
+def test_an_lstm_whose_hidden_state_has_three_scales(rounding):
+    case, m = COMPOSITE_CASES["lstm"], ModelBuilder()
+    output = case.build(m, np.random.default_rng(0))
+    assert not import_model(m.finish(output)).warnings
+    intermediate = m.operators[0][3][4]
+    intermediate.scale, intermediate.zero, output.scale = output.scale * 1.3, 11, output.scale * 1.4
+    assert "unroll=True" in import_model(m.finish(output)).warnings[0]
+    assert_matches_interpreter(m.finish(output), case.inputs(), rounding)

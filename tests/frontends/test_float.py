@@ -9,6 +9,7 @@ import tinyq
 from tests.support.builder import Case, ModelBuilder, random_values
 from tests.support.case_runner import TWO_BUILDS, assert_c_is_exact
 from tests.support.composite_cases import batch_matmul, lstm, transpose_convolution
+from tests.support.elementwise_cases import unary
 from tests.support.interpreters import INTERPRETERS, assert_matches_interpreter
 from tests.support.layers import case, convolution, dense, depthwise, source
 from tinyq.cli.main import dispatch
@@ -36,6 +37,7 @@ def masked(m, rng):
 
 CASES = [
     Case("masked", masked),
+    floating("l2_normalization", unary, (3, 20), "L2_NORMALIZATION"),
     floating("convolution", convolution, (2, 6, 5, 3), 8, 3, 2, activation="RELU6"),
     floating("convolution_dilated", convolution, (1, 7, 8, 5), 3, (2, 3), 1, 2, "VALID", bias_type=None),
     floating("convolution_grouped", convolution, (1, 1, 9, 6), 4, (1, 4), groups=2),
@@ -64,6 +66,14 @@ def test_float_layers_have_the_bits_of_tflite_micro(case):
 @pytest.mark.parametrize(("target", "cflags"), TWO_BUILDS)
 def test_the_c_has_them_too(target, cflags):
     assert_c_is_exact(CASES, target, cflags)
+
+
+@pytest.mark.parametrize("approximate", [False, True])
+def test_gelu_is_within_its_tolerance_of_litert(approximate):
+    data = floating("gelu", unary, (4001,), "GELU", approximate=approximate).model()
+    x, litert = np.linspace(-12, 12, 4001, dtype=np.float32), INTERPRETERS["litert"](data)
+    litert.invoke([x])
+    assert (np.abs(model_from_bytes("m", data).run(x[None])[0][0] - litert.tensor(1)) <= 5e-7 * np.abs(x)).all()
 
 
 def with_weights(rng, type, change, shape=(6, 8)):

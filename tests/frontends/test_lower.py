@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.builder import ModelBuilder, random_values
 from tests.support.cases import CASES
+from tests.support.control_cases import CONTROL_CASES
+from tests.support.indexing_cases import IN_TFLITE_MICRO, ONLY_IN_LITERT
 from tests.support.interpreters import assert_matches_interpreter
 from tests.support.layers import binary, convolution, dense, move, pool, softmax, source
 from tinyq.errors import RequestError
@@ -75,6 +77,14 @@ def test_outputs_may_be_inputs_constants_repeated_or_consumed(model, rng):
 
 def test_shape_chain_is_folded_away():
     assert [node.layer.kind for node in import_model(CASES["reshape_by_shape"].model()).graph.nodes] == ["RESHAPE"]
+
+
+def test_shapes_are_broadcast_at_conversion(model, rng):
+    x = source(model, rng, (3, 1))
+    own = model.op("SHAPE", [x], model.tensor([2], "int32"))
+    shape = model.op("BROADCAST_ARGS", [own, model.constant([2, 1, 4])], model.tensor([3], "int32"))
+    y = model.op("BROADCAST_TO", [x, shape], model.like(x, ()))
+    assert import_model(model.finish(y)).graph.outputs[0].shape == (2, 3, 4)
 
 
 def test_open_shapes_are_inferred(model, rng):
@@ -254,12 +264,13 @@ def test_unknown_options():
 
 
 def test_every_operator_has_a_case():
-    covered = {layer.kind for case in CASES.values() for layer in import_model(case.model()).layers}
+    cases = [*CASES.values(), *CONTROL_CASES, *IN_TFLITE_MICRO, *ONLY_IN_LITERT]
+    covered = {layer.kind for case in cases for layer in import_model(case.model()).layers}
     assert set(LOWERINGS) - covered == {
-        "DENSIFY",
+        *("BROADCAST_ARGS", "COMPLEX_ABS", "DENSIFY", "IMAG", "REAL", "RFFT2D"),
         "GELU",
         "REDUCE_PROD",
         "RELU_N1_TO_1",
         "SELECT",
         "TILE",
-    }  # not in tflm
+    }  # which have tests of their own

@@ -12,12 +12,7 @@ from tinyq.reference import Reference
 
 RUNNABLE = shared_models("benchmark") + shared_models("field")
 
-CAUSES = {
-    "uint8": ("legacy quantization", "TFLITE_BUILTINS_INT8"),
-    "split_concat": ("legacy quantization", "TFLITE_BUILTINS_INT8"),
-    "ethos_u": ("Ethos-U", "before that compiler"),
-    "custom_ops": ("'Complex'", "'Imag'"),
-}
+CAUSES = {"ethos_u": ("Ethos-U", "before that compiler"), "custom_ops": ("'Complex'", "'Imag'")}
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
@@ -42,13 +37,27 @@ def test_inner_tensors_equal_tflite_micro(name):
 
 
 @pytest.mark.parametrize("name", shared_models("refuse"))
-def test_refusal_names_the_true_cause(name):
+def test_older_kinds_of_model_equal_litert_or_the_true_cause_is_named(name):
     path = need_shared(name)
-    if path.stem.endswith(("hybrid", "float")):
-        assert bool(import_model(path.read_bytes()).warnings) == path.stem.endswith("hybrid")
+    data = path.read_bytes()
+    if words := next((words for ending, words in CAUSES.items() if path.stem.endswith(ending)), None):
+        with pytest.raises(UnsupportedModel) as caught:
+            import_model(data)
+        assert all(word in str(caught.value) for word in words) and "damaged" not in str(caught.value)
+    elif path.stem.endswith("hybrid"):
+        assert "hybrid" in import_model(data).warnings[0]
+    else:
+        assert_matches_interpreter(data, seeded_inputs(data, 2), interpreter="litert")
+
+
+@pytest.mark.parametrize("name", [name for name in shared_models("reported") if name.endswith("_a.tflite")])
+def test_reported_kinds_of_model_give_their_recorded_outputs(name):
+    path = need_shared(name)
+    if path.stem == "where_a":
+        with pytest.raises(UnsupportedModel, match="depends on the data"):
+            import_model(path.read_bytes())
         return
-    with pytest.raises(UnsupportedModel) as caught:
-        import_model(path.read_bytes())
-    (words,) = (words for ending, words in CAUSES.items() if path.stem.endswith(ending))
-    assert all(word in str(caught.value) for word in words)
-    assert "damaged" not in str(caught.value)
+    graph = import_model(path.read_bytes(), "litert" if path.stem == "bilstm_fused_a" else "tflm").graph
+    recorded = np.load(path.with_suffix(".npz"))
+    for i, output in enumerate(Reference(graph).run([recorded[f"input{i}"] for i in range(len(graph.inputs))])):
+        np.testing.assert_allclose(output, recorded[f"output{i}"], rtol=0, atol=1e-3 * (path.stem == "hybrid_a"))

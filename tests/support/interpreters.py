@@ -62,10 +62,10 @@ INTERPRETERS = {
 TFLITE_RUNTIME = pytest.param("tflite-runtime", marks=pytest.mark.numpy1)
 
 
-def assert_matches_interpreter(data, inputs, rounding="tflm"):
+def assert_matches_interpreter(data, inputs, rounding="tflm", interpreter=None):
     """Every activation that the file names has the same bits in the reference, for each sample in turn."""
     graph = import_model(data, rounding).graph
-    interpreter, reference = INTERPRETERS[rounding](data), Reference(graph)
+    interpreter, reference = INTERPRETERS[interpreter or rounding](data), Reference(graph)
     named = [tensor for tensor in graph.producers if tensor.file_index is not None]
     assert set(graph.outputs) <= set(named)
     for number, sample in enumerate(zip(*inputs, strict=True)):

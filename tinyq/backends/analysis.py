@@ -15,7 +15,7 @@ def constant_filter(node: Node) -> tuple[Array, Array] | None:
     assert isinstance(op, Filter)
     if image.dtype != np.int8 or image.is_constant or not -128 <= op.input_zero_point <= 127:
         return None
-    if weights.data is None or bias.data is None or bias.dtype != np.int32:
+    if weights.data is None or bias.data is None or weights.dtype != np.int8 or bias.dtype != np.int32:
         return None
     scales = op.requantization
     if scales and (scales.rule is not Rule.FIXED or scales.dtype not in (np.int8, np.int16)):

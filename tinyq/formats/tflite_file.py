@@ -8,9 +8,9 @@ from typing import Any
 
 from tinyq.errors import RequestError
 from tinyq.formats.tflite_array import byte_arrays
+from tinyq.formats.tflite_custom import CUSTOM_OPTIONS, custom_options
 from tinyq.formats.tflite_flatbuffer import DamagedModel, Flatbuffer, Table
 from tinyq.formats.tflite_schema import OPERATOR_NAMES, OPTIONS, OPTIONS_NAMES, TYPE_NAMES, Field
-from tinyq.formats.tflite_signal import SIGNAL_OPTIONS, signal_options
 from tinyq.graph import Array, Shape
 
 MAX_FILE_BYTES = 64 << 20
@@ -79,14 +79,13 @@ class FileTensor:
 class FileOperator:
     """Tensors go by index, with -1 for an input left out. `options` has every field that the schema module lists."""
 
-    kind: str  # "CONV_2D", ...; "CUSTOM" has a `custom_name`, which is the kind of a signal operator
+    kind: str  # "CONV_2D", ...; "CUSTOM" has a `custom_name`, which is the kind of one that tflite-micro has
     custom_name: str
     version: int
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     intermediates: tuple[int, ...]
     options: Mapping[str, Any]
-    custom_options: bytes
 
 
 @dataclass(frozen=True)
@@ -190,9 +189,9 @@ def _subgraph(
         code = codes[_check_index("operator code", own.scalar(0, "I"), len(codes))]
         operands = indices(own, 1, lowest=-1), indices(own, 2), indices(own, 8, lowest=-1)
         custom = own.vector(5, "B").tobytes()
-        if code[0] == "CUSTOM" and code[1] in SIGNAL_OPTIONS:
-            return FileOperator(code[1], *code[1:], *operands, signal_options(code[1], custom), custom)
-        return FileOperator(*code, *operands, _options(code[0], own), custom)
+        if code[0] == "CUSTOM" and code[1] in CUSTOM_OPTIONS:
+            return FileOperator(code[1], *code[1:], *operands, custom_options(code[1], custom))
+        return FileOperator(*code, *operands, _options(code[0], own))
 
     return Subgraph(tensors, tuple(map(operator, table.tables(3))), indices(table, 1), indices(table, 2))
 

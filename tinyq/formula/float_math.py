@@ -1,7 +1,7 @@
 """Functions of float32 expressions, which need no C library and give the same bits everywhere.
 
-`exp`, `log`, `elu` and `tanh` use the reductions and coefficients of glibc's expf, logf, expm1f and tanhf, which are
-not always correctly rounded, so that they agree with an interpreter on Linux to the last bit.
+`exp`, `log`, `power`, `elu` and `tanh` use the reductions and coefficients of glibc's expf, logf, powf, expm1f and
+tanhf, which are not always correctly rounded, so that they agree with an interpreter on Linux to the last bit.
 """
 
 import math
@@ -23,7 +23,11 @@ _EXP_POWERS = np.array([2.0 ** (step / _EXP_STEPS) for step in range(_EXP_STEPS)
 _EXP_POLYNOMIAL = _hexadecimal("1.c6af84b912394p-5 1.ebfce50fac4f3p-3 1.62e42ff0c52d6p-1 1")
 
 _LN2_HIGH, _LN2_LOW = _hexadecimal("1.62e3p-1 1.2fefa2p-17")
+_WIDE_LN2_HIGH, _WIDE_LN2_LOW = _hexadecimal("1.62e42feep-1 1.a39ef35793c76p-33")
 _EXPM1_POLYNOMIAL = (-2.0109921195e-07, 4.0082177293e-06, -7.9365076090e-05, 1.5873016091e-03, -3.3333335072e-02, 1)
+
+# Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of the error function.
+_ERF_RATE, _ERF_POLYNOMIAL = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
 
 _LOG_LOWEST_BITS = 0x3F330000  # of 0.699, where the first of 16 intervals starts
 _LOG_RECIPROCALS = _hexadecimal(
@@ -33,6 +37,9 @@ _LOG_RECIPROCALS = _hexadecimal(
 )
 _LOG_CENTRES = np.array([0 - math.log(reciprocal) for reciprocal in _LOG_RECIPROCALS])
 _LOG_POLYNOMIAL = _hexadecimal("-1.00ea348b88334p-2 1.5575b0be00b6ap-2 -1.ffffef20a4123p-2 1")
+_LOG2_POLYNOMIAL = _hexadecimal(
+    "1.27616c9496e0bp-2 -1.71969a075c67ap-2 1.ec70a6ca7baddp-2 -1.7154748bef6c8p-1 1.71547652ab82bp0"
+)
 
 
 def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -85,31 +92,56 @@ def floor(x: Expr) -> Expr:
     return _select_bits(nearest > x, nearest - 1, nearest)
 
 
+def wide_floor(x: Expr) -> Expr:
+    """Rounds a float64 down, and gives a float32."""
+    nearest = select(x < 0, x - 2.0**52 + 2.0**52, x + 2.0**52 - 2.0**52)
+    has_fraction = (x < 2.0**52) & (x > -(2.0**52)) & x.equals(0).cast(np.int32).equals(0)
+    return narrowed(select(has_fraction, select(nearest > x, nearest - 1, nearest), x))
+
+
 def ceiling(x: Expr) -> Expr:
     return negative(floor(negative(x)))
 
 
-def _split_exponent(x: Expr) -> tuple[Expr, Expr]:
-    """An int32 k and a float64 r within half a step of 0, with exp(x) = 2^(k / _EXP_STEPS + r). x stops at 200."""
-    scaled = _with_sign_of(x, _at_most(x, 200)).cast(np.float64) * (_EXP_STEPS / math.log(2))
+def _steps(scaled: Expr) -> tuple[Expr, Expr]:
+    """The int32 nearest to a float64 below 2^20, and what is left."""
     whole = (scaled + (2.0**20 + 0.5)).cast(np.int32) - 2**20
-    return whole, (scaled - whole.cast(np.float64)) * (1 / _EXP_STEPS)
+    return whole, scaled - whole.cast(np.float64)
 
 
 def _power_of_two(exponent: Expr) -> Expr:
     return ((exponent + 1023).cast(np.int64) << 52).reinterpret(np.float64)
 
 
-def _narrow(x: Expr) -> Expr:
-    """A float64 that may be too large for a float32, which C leaves undefined."""
+def narrowed(x: Expr) -> Expr:
+    """Rounds a float64 that may be too large for a float32, which C leaves undefined."""
     largest = float(np.finfo(np.float32).max)
     return _select_bits(x >= largest + 2.0**103, math.inf, clamp(x, -largest, largest).cast(np.float32))
 
 
-def exp(x: Expr) -> Expr:
-    whole, rest = _split_exponent(x)
+def _two_to_the(steps: Expr) -> Expr:
+    """2^(steps / _EXP_STEPS) as a float32: a table for the whole steps, and a polynomial for the rest."""
+    whole, rest = _steps(steps)
     power = lookup(_EXP_POWERS, whole & _EXP_STEPS - 1) * _power_of_two(whole >> 5)
-    return _select_bits(is_nan(x), x, _narrow(polynomial(rest, _EXP_POLYNOMIAL) * power))
+    return narrowed(polynomial(rest * (1 / _EXP_STEPS), _EXP_POLYNOMIAL) * power)
+
+
+def exp(x: Expr) -> Expr:
+    steps = _with_sign_of(x, _at_most(x, 200)).cast(np.float64) * (_EXP_STEPS / math.log(2))
+    return _select_bits(is_nan(x), x, _two_to_the(steps))
+
+
+def bounded(x: Expr, limit: float) -> Expr:
+    """A float64 within +-limit, even for a NaN."""
+    return minimum(select(x > -limit, x, -limit), limit)
+
+
+def wide_exp(x: Expr) -> Expr:
+    """exp of a float64 to about its last bit, for x within +-200: x = k ln 2 + r, and the series in r."""
+    x = bounded(x, 200)
+    whole, _ = _steps(x * (1 / math.log(2)))
+    rest = x - whole.cast(np.float64) * _WIDE_LN2_HIGH - whole.cast(np.float64) * _WIDE_LN2_LOW
+    return polynomial(rest, [1 / math.factorial(n) for n in range(13, -1, -1)]) * _power_of_two(whole)
 
 
 def _exp_minus_one(x: Expr) -> Expr:
@@ -149,22 +181,74 @@ def tanh(x: Expr) -> Expr:
     return _select_bits(is_nan(x), x, _with_sign_of(x, value))
 
 
+def erf(x: Expr) -> Expr:
+    tail = polynomial(1 / (absolute(x) * _ERF_RATE + 1), _ERF_POLYNOMIAL)
+    magnitude = 1 - tail * exp(0 - x * x)
+    return select(x < 0, 0 - magnitude, magnitude)
+
+
+def gelu(x: Expr, approximate: str = "none") -> Expr:
+    if approximate == "tanh":
+        return x * 0.5 * (tanh((x * x * 0.044715 + 1) * x * math.sqrt(2 / math.pi)) + 1)
+    return x * 0.5 * (erf(x * math.sqrt(0.5)) + 1)
+
+
 def _for_positive(x: Expr, value: Expr, at_zero: Expr | float) -> Expr:
     """`value` where x is positive and finite. Infinity stays, and a negative x gives NaN."""
     outside = _select_bits(_bits(x).equals(0x7F800000), x, _select_bits(_bits(x) > 0x7F800000, math.nan, value))
     return _select_bits(_bits(absolute(x)).equals(0), at_zero, outside)
 
 
-def log(x: Expr) -> Expr:
+def _split_logarithm(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """Sees |x| as 2^exponent times an interval's centre times (1 + rest)."""
     is_subnormal = _bits(x) < 1 << 23
     bits = (_bits(_select_bits(is_subnormal, x * 2.0**23, x)) & _SIGN - 1).cast(np.int32)
     offset = bits - _LOG_LOWEST_BITS
     interval, exponent = offset >> 19 & 15, offset >> 23
     fraction = (bits - (exponent << 23)).reinterpret(np.float32).cast(np.float64)
     rest = fraction * lookup(np.array(_LOG_RECIPROCALS), interval) - 1
-    whole = (exponent - is_subnormal.cast(np.int32) * 23).cast(np.float64) * math.log(2)
-    value = polynomial(rest, _LOG_POLYNOMIAL) * rest + (lookup(_LOG_CENTRES, interval) + whole)
+    return (exponent - is_subnormal.cast(np.int32) * 23).cast(np.float64), interval, rest
+
+
+def log(x: Expr) -> Expr:
+    exponent, interval, rest = _split_logarithm(x)
+    value = polynomial(rest, _LOG_POLYNOMIAL) * rest + (lookup(_LOG_CENTRES, interval) + exponent * math.log(2))
     return _for_positive(x, value.cast(np.float32), -math.inf)
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    """2^(y log2 |x|), and then C's rules for zeros, infinities and a negative x."""
+    size, is_negative = absolute(x), _bits(x) >= _SIGN
+    exponent, interval, rest = _split_logarithm(size)
+    log2 = polynomial(rest, _LOG2_POLYNOMIAL) * rest + (lookup(_LOG_CENTRES / math.log(2), interval) + exponent)
+    log2 = select(_bits(size).equals(0), -1e300, select(_bits(size) < 0x7F800000, log2, 1e300))
+    finite = _with_sign_of(y, _at_most(y, 2.0**100)).cast(np.float64)
+    value = _two_to_the(bounded(bounded(log2, 1e200) * finite, 200) * _EXP_STEPS)
+    is_whole = _bits(nearest_even(y)).equals(_bits(y))
+    is_odd = (_at_most(y, 2.0**24).cast(np.int32) & is_whole.cast(np.int32)).equals(1)
+    has_root = (_bits(size) - 1 >= 0x7F7FFFFF) | is_whole
+    value = _select_bits(is_negative, _select_bits(is_odd, negative(value), value), value)
+    value = _select_bits(is_nan(x) | is_nan(y) | is_negative & has_root.cast(np.int32).equals(0), math.nan, value)
+    return _select_bits(_bits(absolute(y)).equals(0) | _bits(x).equals(0x3F800000), 1.0, value)
+
+
+def remainder(x: Expr, y: Expr) -> Expr:
+    """C's fmod, which is exact: a long division in float64, 28 bits of the quotient at a time."""
+    rest, divisor = absolute(x).cast(np.float64), absolute(y).cast(np.float64)
+    for place in range(252, -1, -28):
+        unit = divisor * 2.0**place
+        rest = rest - bounded(rest / unit, 2.0**29).cast(np.int32).cast(np.float64) * unit
+    is_defined = (_bits(absolute(x)) < 0x7F800000) & (_bits(absolute(y)) - 1 < 0x7F800000)
+    value = _select_bits(_bits(absolute(y)).equals(0x7F800000), x, _with_sign_of(x, narrowed(rest)))
+    return _select_bits(is_defined.cast(np.int32).equals(0), math.nan, value)
+
+
+def sort_key(x: Expr) -> Expr:
+    """An integer that is ordered as a number of any type is. Both zeros are equal, and a NaN is the least."""
+    if x.dtype.kind != "f":
+        return x if x.dtype == np.int64 else x.cast(np.int32)
+    size = _bits(absolute(x)).cast(np.int32)
+    return select(is_nan(x), -(2**31), select(_bits(x) >= _SIGN, 0 - size, size))
 
 
 def sqrt(x: Expr) -> Expr:

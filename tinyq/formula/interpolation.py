@@ -10,17 +10,20 @@ from tinyq.formula.expression import Expr, lookup
 _STEPS = 512
 
 
-def interpolation_table(function: Callable[[NDArray], NDArray], span: float, zero_point: int, real: type) -> NDArray:
-    """A table of Q0.15 results for inputs that cover `span`. Each entry takes half of the error midway to the next.
+def interpolation_table(
+    function: Callable[[NDArray], NDArray], span: float, zero_point: int, real: type, output_span: float = 2
+) -> NDArray:
+    """A table for inputs that cover `span`, by default of Q0.15 results.
 
-    A few entries depend on the float type, `real`, and on the order of the steps, which is TFLite's.
+    Each entry takes half of the error midway to the next. A few depend on the float type, `real`, and on the order of
+    the steps, which is TFLite's.
     """
 
     def ends(span: float, zero_point: int) -> NDArray:
         return real(span) / real(65535) * np.array([-32768 - zero_point, 32767 - zero_point], real)
 
     def scaled(points: NDArray) -> NDArray:
-        return function(points.astype(np.float64)).astype(real) * (real(65536) / np.diff(ends(2, 0)))
+        return function(points.astype(np.float64)).astype(real) * (real(65536) / np.diff(ends(output_span, 0)))
 
     def rounded(values: NDArray) -> NDArray:
         return np.trunc(values.astype(np.float64) + np.copysign(0.5, values)).astype(real)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tinyq.graph import Graph, Layer, Node, Tensor
 from tinyq.ops.movement import Reshape, Strided
+from tinyq.ops.sign_flip import SignFlip
 
 _FOREIGN = (np.dtype(np.float32), np.dtype(np.uint8))
 
@@ -23,7 +24,8 @@ def finish_import(graph: Graph, layers: tuple[Layer, ...], io: str, warnings: tu
 
 
 def _is_conversion(node: Node) -> bool:
-    return node.layer.kind in ("QUANTIZE", "DEQUANTIZE") and not _only_moves(node)
+    is_explicit = node.layer.kind in ("QUANTIZE", "DEQUANTIZE") and not _only_moves(node)
+    return is_explicit or isinstance(node.op, SignFlip)
 
 
 def _only_moves(node: Node) -> bool:

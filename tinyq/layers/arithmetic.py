@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, clamp, leading_zeros, maximum, minimum, select
+from tinyq.formula import float_math
+from tinyq.formula.expression import Expr, clamp, leading_zeros, literal, maximum, minimum, select
 from tinyq.formula.fixed_point import doubling_high_multiply, one_over_one_plus, rounding_shift, wrapping_shift_left
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, REPLACE_LAYER, require
@@ -44,17 +45,18 @@ def _scales(first: Tensor, second: Tensor, output: Tensor) -> list[float]:
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    return tensor.dtype in (np.float32, np.int32)
+    return tensor.dtype in (np.float32, np.int32, np.int64)
 
 
 def _plain(b: Builder, function: Binary, first: Tensor, second: Tensor, output: Tensor, activation: str = "") -> Tensor:
-    """Combines float32s, or int32s with no scale, which wrap. A layer that has no `activation` keeps infinities."""
+    """Combines float32s, or wide integers with no scale, which wrap. A layer with no `activation` keeps infinities."""
     require(output.quantization is None, "int32 operands have no scale", output, QUANTIZE_FULLY)
     clamps_floats = activation and output.dtype == np.float32
     low, high = float_range(activation) if clamps_floats else activation_bounds(activation or "NONE")
 
     def apply(x: Expr, y: Expr) -> Expr:
-        value = function(x, y) if x.dtype.kind == "f" else function(x.cast(np.uint32), y.cast(np.uint32)).cast(np.int32)
+        wrapping = x.dtype if x.dtype.kind == "f" else f"u{x.dtype.itemsize}"
+        value = function(x.cast(wrapping), y.cast(wrapping)).cast(x.dtype)
         value = maximum(value, low) if np.isfinite(low) else value
         return minimum(value, high) if np.isfinite(high) else value
 
@@ -142,6 +144,37 @@ def divide(b: Builder, first: Tensor, second: Tensor, wanted: Output, *, activat
     return b.map(quotient_of, [first, second], output)
 
 
+def _floored_division(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """The quotient, rounded down, and the remainder, which has the divisor's sign."""
+    if x.dtype.kind == "f":
+        quotient, rest = float_math.wide_floor(x.cast(np.float64) / y.cast(np.float64)), float_math.remainder(x, y)
+        return quotient, select(select(y < 0, rest > 0, rest < 0), rest + y, rest)
+    x, y = x.cast(np.int32).cast(np.uint32), y.cast(np.int32).cast(np.uint32)
+    y = select(y.equals(0), 1, y)
+    quotient = _signed_quotient(x, y)
+    rest = x - quotient * y
+    is_too_high = (rest > 0) & ((rest ^ y).cast(np.int32) < 0)
+    return (quotient - is_too_high.cast(np.uint32)).cast(np.int32), select(is_too_high, rest + y, rest).cast(np.int32)
+
+
+def floor_divide(b: Builder, first: Tensor, second: Tensor, wanted: Output, *, remainder: bool = False) -> Tensor:
+    """Divides stored values, whatever their scales. An integer divisor of 0 counts as 1."""
+    return b.map(lambda x, y: _floored_division(x, y)[remainder], [first, second], _output(b, first, second, wanted))
+
+
+def power(b: Builder, first: Tensor, second: Tensor, wanted: Output) -> Tensor:
+    """An int32 wraps. Its negative powers, at which the interpreters stop, are 1."""
+
+    def by_squaring(x: Expr, exponent: Expr) -> Expr:
+        square, total = x.cast(np.uint32), literal(1, np.uint32)
+        for bit in range(31 if second.data is None else max(int(second.data.max()), 1).bit_length()):
+            total, square = select((maximum(exponent, 0) & 1 << bit) > 0, total * square, total), square * square
+        return total
+
+    function = float_math.power if first.dtype == np.float32 else by_squaring
+    return b.map(function, [first, second], _output(b, first, second, wanted))
+
+
 def add_floats(b: Builder, inputs: Sequence[Tensor], wanted: Output) -> Tensor:
     require_one_type(*inputs)
     output = b.output(wanted, broadcast_shape(*inputs), inputs[0])
@@ -175,7 +208,7 @@ def extreme(b: Builder, first: Tensor, second: Tensor, wanted: Output, *, larges
     def pick(x: Expr, y: Expr) -> Expr:
         if x.dtype.kind == "f":
             return select(x > y if largest else x < y, x, y)
-        return (maximum if largest else minimum)(x.cast(np.int32), y.cast(np.int32))
+        return (maximum if largest else minimum)(float_math.sort_key(x), float_math.sort_key(y))
 
     return b.map(pick, [first, second], _output(b, first, second, wanted))
 

@@ -5,54 +5,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, literal
 from tinyq.graph import Shape, Tensor
 from tinyq.layers.blockers import SHRINK, Refusal, require
 from tinyq.layers.builder import MAX_NODES, Builder, Output
-from tinyq.layers.filters import ACCUMULATORS, filter_requantization, row_filter, row_window
-from tinyq.layers.scaling import float32, require_one_type, require_symmetric, scale_and_zero, stored
+from tinyq.layers.filters import ACCUMULATORS, filter_requantization, multiply_rows, row_window
+from tinyq.layers.scaling import float32, require_one_type, require_symmetric, scale_and_zero
 from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.movement import Concatenate
-from tinyq.ops.reduction import Sum
-from tinyq.ops.requantization import Requantization
 
 
 def _swapped(b: Builder, tensor: Tensor) -> Tensor:
     rank = len(tensor.shape)
     return b.transpose(tensor, (*range(rank - 2), rank - 1, rank - 2))
-
-
-def _multiply(
-    b: Builder, left: Tensor, weights: Tensor, bias: Tensor, scaling: Requantization, output: Tensor
-) -> Tensor:
-    """Weights must be int8 with no zero point, so others are split: weight - zero = 256 * high + low + offset."""
-    (units, _, _, depth), offset = weights.shape, -scale_and_zero(weights)[1]
-    if weights.dtype == np.int8 and offset == 0:
-        return b.emit(row_filter(left, depth, scaling), [left, weights, bias], output)
-    planes = [weights]
-    if weights.dtype == np.int16:
-        offset = 128
-        halves = (lambda w: (w.cast(np.int32) & 255) - 128, lambda w: w.cast(np.int32) >> 8)
-        planes = [b.map(half, [weights], b.temporary("half", weights.shape, np.int8)) for half in halves]
-    rows = left.size // depth
-    sums = [
-        b.emit(row_filter(left, depth, None), [left, plane, bias], b.temporary("sums", (rows, units), bias.dtype))
-        for plane in planes
-    ]
-    row_sums = b.emit(Sum(rows, depth, 1), [left], b.temporary("row_sums", (rows, 1), bias.dtype))
-    wrapping = np.dtype(f"u{bias.dtype.itemsize}")
-    modulus = 1 << 8 * wrapping.itemsize
-
-    def finish(row_sum: Expr, *parts: Expr) -> Expr:
-        total = (row_sum.cast(wrapping) - scale_and_zero(left)[1] * depth % modulus) * (offset % modulus)
-        for place, part in enumerate(parts):
-            total = total + (part.cast(wrapping) << 8 * place)
-        operands = (literal(values[0], values.dtype) for values in scaling.operands.values())
-        return stored(scaling.scaled(total.cast(bias.dtype), *operands), output)
-
-    shaped = output if output.shape[-2:] == (rows, units) else b.temporary_like("product", (rows, units), output)
-    result = b.map(finish, [row_sums, *sums], shaped)
-    return result if shaped is output else b.emit(Concatenate(1), [result], output)
 
 
 def _multiplier(b: Builder, left: Tensor, right: Tensor, output: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
@@ -64,7 +28,7 @@ def _multiplier(b: Builder, left: Tensor, right: Tensor, output: Tensor) -> Call
     product = scale_and_zero(left)[0] * scale_and_zero(right)[0]
     product = float32(product) if b.rounding.float32_ratios else product
     scaling = filter_requantization(b, np.full(units, product), bias, output, "NONE")
-    return lambda x, weights, y: _multiply(b, x, weights, bias, scaling, y)
+    return lambda x, weights, y: multiply_rows(b, x, weights, bias, scaling, y)
 
 
 def _matrices(b: Builder, tensor: Tensor, batch: Shape, shape: Shape) -> list[Tensor]:

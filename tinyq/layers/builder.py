@@ -1,7 +1,7 @@
 """Collects a graph's nodes, and works out at once whatever is constant."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -43,7 +43,7 @@ class Builder:
     rounding: Rounding = field(default_factory=Rounding)
     nodes: list[Node] = field(default_factory=list)
     warnings: dict[str, dict[Layer, None]] = field(default_factory=dict)  # the layers that each is about
-    _reshaped_constants: dict[tuple[Tensor, Shape], Tensor] = field(default_factory=dict)
+    _forms: dict[tuple[Tensor, Hashable], Tensor] = field(default_factory=dict)
 
     def warn(self, text: str) -> None:
         self.warnings.setdefault(text, {})[self.layer] = None
@@ -124,9 +124,15 @@ class Builder:
             return tensor
         if tensor.data is None:
             return self.emit(Reshape(), [tensor], self.temporary_like("reshaped", shape, tensor))
-        # Layers that share weights in the file share them in the graph.
-        reshaped = replace(tensor, shape=shape, data=tensor.data.reshape(shape))
-        return self._reshaped_constants.setdefault((tensor, shape), reshaped)
+        return self.shared(
+            tensor, shape, lambda: replace(tensor, shape=shape, data=np.asarray(tensor.data).reshape(shape))
+        )
+
+    def shared(self, tensor: Tensor, form: Hashable, make: Callable[[], Tensor]) -> Tensor:
+        """Makes each form of a tensor once, so that layers which share weights in the file share them in the graph."""
+        if (tensor, form) not in self._forms:
+            self._forms[tensor, form] = make()
+        return self._forms[tensor, form]
 
     def transpose(self, tensor: Tensor, order: Sequence[int], output: Tensor | None = None) -> Tensor:
         strides = c_order_strides(tensor.shape)

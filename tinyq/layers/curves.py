@@ -9,6 +9,7 @@ import numpy as np
 from tinyq.formula import float_math
 from tinyq.formula.expression import Expr, Formula, select
 from tinyq.formula.fixed_point import doubling_high_multiply, inverse_square_root, rounding_shift, scale_fixed
+from tinyq.formula.interpolation import interpolate, interpolation_table
 from tinyq.formula.sigmoid import logistic_int16, logistic_q4, tanh_int16, tanh_q4
 from tinyq.graph import Array, Tensor
 from tinyq.layers.activations import Unary, UnaryLayer, unary
@@ -20,6 +21,7 @@ from tinyq.layers.scaling import (
     require_output_scale,
     round_away,
     scale_and_zero,
+    stored,
     type_range,
 )
 from tinyq.ops.elementwise import Lookup
@@ -58,6 +60,8 @@ def tabulated(function: Unary) -> UnaryLayer:
 
 
 def gelu(b: Builder, source: Tensor, wanted: Output, *, approximate: bool = False) -> Tensor:
+    if source.dtype == np.float32:
+        return unary(partial(float_math.gelu, approximate="tanh" if approximate else "none"))(b, source, wanted)
     x = _real_values(source).astype(np.float64).clip(-1e30, 1e30)
     if approximate:
         gates = 1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
@@ -66,9 +70,22 @@ def gelu(b: Builder, source: Tensor, wanted: Output, *, approximate: bool = Fals
     return _emit_real_table(b, source, b.output(wanted, source.shape, source), (x * gates / 2).astype(np.float32))
 
 
+def _interpolated_rsqrt(b: Builder, source: Tensor, output: Tensor) -> Tensor:
+    (scale, _), (output_scale, _) = scale_and_zero(source), scale_and_zero(output)
+
+    def root(x: Array) -> Array:
+        return np.where(x > 0, np.float32(1) / np.sqrt(np.where(x > 0, x, 1), dtype=np.float32), 32767 * output_scale)
+
+    with np.errstate(all="ignore"):
+        table = interpolation_table(root, scale * 65535, 0, np.float32, output_scale * 65535)
+    return b.map(lambda x: interpolate(table, x.cast(np.int32)), [source], output)
+
+
 def _rsqrt(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     """The interpreters fail on a negative input, which here gives the highest value, as zero does."""
     (scale, zero), (output_scale, output_zero) = scale_and_zero(source), scale_and_zero(output)
+    if source.dtype == np.int16 and b.rounding.float_sigmoids:
+        return _interpolated_rsqrt(b, source, output)
     real = float32 if b.rounding.float32_ratios else float
     product = real(real(math.sqrt(scale)) * output_scale)
     multiplier, exponent = checked_multiplier(1 / product if product else math.inf)
@@ -78,6 +95,10 @@ def _rsqrt(b: Builder, source: Tensor, output: Tensor) -> Tensor:
         factor, shift = inverse_square_root(x)
         return scale_fixed(doubling_high_multiply(1 << 20 - shift, factor), multiplier, exponent - 20)
 
+    if source.dtype == np.int16:
+        return b.map(
+            lambda x: select(x.cast(np.int32) > 0, stored(root(x.cast(np.int32)), output), 32767), [source], output
+        )
     values = _ALL_BYTES.astype(np.int32) - zero
     (roots,) = Formula.of(root, x=np.int32).evaluate(np.maximum(values, 1))
     return _emit_table(b, source, output, np.where(values > 0, roots.astype(np.int64) + output_zero, 127))

@@ -4,13 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinyq.graph import Array, Tensor
+from tinyq.formula.expression import Expr, literal
+from tinyq.graph import Array, Tensor, constant
 from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, Refusal, require
-from tinyq.layers.builder import Builder, Output
-from tinyq.layers.scaling import activation_range, checked_multiplier, float_range, require_symmetric, scale_and_zero
+from tinyq.layers.builder import Builder, Output, zero_value
+from tinyq.layers.scaling import (
+    activation_range,
+    checked_multiplier,
+    float_range,
+    require_symmetric,
+    scale_and_zero,
+    stored,
+)
 from tinyq.layers.windows import Sliding, emit_for_each_image, require_image, sliding_window
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.float_filter import FloatFilter
+from tinyq.ops.movement import Concatenate
+from tinyq.ops.reduction import Sum
 from tinyq.ops.requantization import Requantization, Rule
 from tinyq.ops.window import Axis, Window
 
@@ -19,12 +29,37 @@ _WIDE_BIAS_BITS = 47  # leaves an int64 room for the 16-bit multiplier
 _WIDE_MULTIPLIER_BITS = 14
 
 
-def weight_scales(weights: Tensor, axis: int) -> Array:
-    """A float64 for each output channel, of weights that must be symmetric int8."""
+def centred_weights(b: Builder, weights: Tensor) -> Tensor:
+    """Takes the zero point off constant int8 weights, which may make them wide."""
+    own = weights.quantization
+    if weights.data is None or weights.dtype != np.int8 or own is None or own.zero_point == 0:
+        return weights
+
+    def centred() -> Tensor:
+        values = np.asarray(weights.data, np.int16) - own.zero_point
+        is_narrow = values.min() >= -128 and values.max() <= 127
+        return constant(weights.name, values.astype(np.int8) if is_narrow else values, replace(own, zero_point=0))
+
+    return b.shared(weights, "centred", centred)
+
+
+def _is_wide(weights: Tensor) -> bool:
+    return weights.dtype == np.int16 and weights.data is not None and np.abs(weights.data, dtype=int).max() <= 255
+
+
+def weight_scales(weights: Tensor, axis: int, may_have_zero: bool = False) -> Array:
+    """A float64 for each output channel, of weights that must be int8 or wide."""
     quantization = weights.quantization
-    if weights.dtype != np.int8 or quantization is None:
-        raise Refusal("weights are quantized to int8", f"{weights.dtype} weights", QUANTIZE_FULLY)
-    require(quantization.zero_point == 0, "weights have a zero point of 0", quantization.zero_point, QUANTIZE_FULLY)
+    if quantization is None or not (weights.dtype == np.int8 or _is_wide(weights)):
+        found = f"{weights.dtype} weights" + (" with no scale" if quantization is None else "")
+        raise Refusal("weights are quantized to int8", found, QUANTIZE_FULLY)
+    zero = quantization.zero_point
+    require(
+        zero == 0 or (may_have_zero and weights.dtype == np.int8),
+        "weights have a zero point of 0",
+        zero,
+        QUANTIZE_FULLY,
+    )
     per_channel = len(quantization.scales) > 1
     require(not per_channel or quantization.axis == axis, f"weight scales run along axis {axis}", quantization.axis)
     return np.broadcast_to(np.array(quantization.scales), weights.shape[axis])
@@ -58,6 +93,8 @@ def filter_requantization(
 ) -> Requantization:
     """`accumulator_scales` are the input's scale times the weights'."""
     scale, zero = scale_and_zero(output)
+    if b.rounding.unsigned and rule is None:
+        accumulator_scales = accumulator_scales.astype(np.float32).astype(np.float64)
     scales = accumulator_scales / scale
     _, exponent = checked_multiplier(float(scales.max()))
     rule = rule or b.rounding.filter_rule or (Rule.FIXED_WIDE if bias.dtype == np.int64 else Rule.FIXED)
@@ -95,6 +132,7 @@ def convolution(
         float_op = FloatFilter(window, float_range(activation), channels if depthwise else ratio, depthwise)
         return emit_for_each_image(b, float_op, [image, *float_operands(b, weights, bias, count)], output)
     require_symmetric(image, output)
+    weights = centred_weights(b, weights)
     (scale, zero), scales = scale_and_zero(image), weight_scales(weights, 3 if depthwise else 0)
     bias = filter_bias(b, bias, image, count)
     scaling = filter_requantization(b, scale * scales, bias, output, activation)
@@ -112,17 +150,42 @@ def row_filter(source: Tensor, depth: int, requantization: Requantization | None
     return Convolution(row_window(source, depth), scale_and_zero(source)[1], requantization)
 
 
-def _centred_weights(weights: Tensor) -> Tensor:
-    """Dense layers alone may give their weights a zero point."""
-    quantization = weights.quantization
-    if weights.data is None or weights.dtype != np.int8 or quantization is None or quantization.zero_point == 0:
-        return weights
-    values = weights.data.astype(np.int16) - quantization.zero_point
-    if values.min() < -128 or values.max() > 127:
-        return weights
-    return replace(
-        weights, data=values.astype(np.int8), quantization=replace(quantization, zero_point=0), file_index=None
-    )
+def multiply_rows(
+    b: Builder, left: Tensor, weights: Tensor, bias: Tensor, scaling: Requantization, output: Tensor
+) -> Tensor:
+    """A dense layer whose weights may be computed at run time.
+
+    A filter needs those as int8 with no zero point, so others are split: weight - zero = 256 * high + low + offset.
+    """
+    weights = centred_weights(b, weights)
+    (units, _, _, depth), offset = weights.shape, -zero_value(weights)
+    if offset == 0 and (weights.dtype == np.int8 or _is_wide(weights)):
+        return b.emit(row_filter(left, depth, scaling), [left, weights, bias], output)
+    require(np.ptp(scaling.scales) == 0, "weights that are computed at run time have one scale", weights)
+    planes = [weights]
+    if weights.dtype == np.int16:
+        offset = 128
+        halves = (lambda w: (w.cast(np.int32) & 255) - 128, lambda w: w.cast(np.int32) >> 8)
+        planes = [b.map(half, [weights], b.temporary("half", weights.shape, np.int8)) for half in halves]
+    rows = left.size // depth
+    sums = [
+        b.emit(row_filter(left, depth, None), [left, plane, bias], b.temporary("sums", (rows, units), bias.dtype))
+        for plane in planes
+    ]
+    row_sums = b.emit(Sum(rows, depth, 1), [left], b.temporary("row_sums", (rows, 1), bias.dtype))
+    wrapping = np.dtype(f"u{bias.dtype.itemsize}")
+    modulus = 1 << 8 * wrapping.itemsize
+
+    def finish(row_sum: Expr, *parts: Expr) -> Expr:
+        total = (row_sum.cast(wrapping) - scale_and_zero(left)[1] * depth % modulus) * (offset % modulus)
+        for place, part in enumerate(parts):
+            total = total + (part.cast(wrapping) << 8 * place)
+        operands = (literal(values[0], values.dtype) for values in scaling.operands.values())
+        return stored(scaling.scaled(total.cast(bias.dtype), *operands), output, (scaling.low, scaling.high))
+
+    shaped = output if output.shape[-2:] == (rows, units) else b.temporary_like("product", (rows, units), output)
+    result = b.map(finish, [row_sums, *sums], shaped)
+    return result if shaped is output else b.emit(Concatenate(1), [result], output)
 
 
 def dense(
@@ -136,7 +199,6 @@ def dense(
     keep_num_dims: bool = False,
 ) -> Tensor:
     """Weights are (units, depth). The result is (rows, units), unless it keeps the source's leading axes."""
-    weights = _centred_weights(weights)
     require(len(weights.shape) == 2, "the weight tensor has 2 axes", list(weights.shape))
     units, depth = weights.shape
     require(source.size % depth == 0, f"the input divides into rows of {depth}", list(source.shape))
@@ -146,9 +208,9 @@ def dense(
         operands = float_operands(b, b.reshape(weights, (units, 1, 1, depth)), bias, units)
         return b.emit(FloatFilter(row_window(source, depth), float_range(activation)), [source, *operands], output)
     require_symmetric(source, output)
-    products = weight_scales(weights, 0) * scale_and_zero(source)[0]
+    products = weight_scales(weights, 0, may_have_zero=True) * scale_and_zero(source)[0]
     bias = filter_bias(b, bias, source, units)
     if b.rounding.float32_ratios and weights.quantization and len(weights.quantization.scales) == 1:
         products = products.astype(np.float32).astype(np.float64)
-    op = row_filter(source, depth, filter_requantization(b, products, bias, output, activation, b.rounding.dense_rule))
-    return b.emit(op, [source, b.reshape(weights, (units, 1, 1, depth)), bias], output)
+    scaling = filter_requantization(b, products, bias, output, activation, b.rounding.dense_rule)
+    return multiply_rows(b, source, b.reshape(weights, (units, 1, 1, depth)), bias, scaling, output)

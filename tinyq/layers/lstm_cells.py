@@ -31,6 +31,7 @@ class Cell:
     hidden: Tensor  # state, (batch, units)
     memory: Tensor
     clip: float = 0.0  # the memory's largest magnitude, if positive
+    result: Tensor | None = None  # has the scale that a short LSTM writes the hidden state in, if that is another
 
     def is_short(self, rounding: Rounding) -> bool:
         return rounding.short_lstm and self.hidden.dtype == np.int8
@@ -71,7 +72,8 @@ def cell_update(cell: Cell, rounding: Rounding) -> Callable[..., list[Expr]]:
     """Gives the function from the four gates and the old cell to the new hidden state and cell."""
     if cell.hidden.dtype == np.float32:
         return partial(_float_update, cell.clip)
-    hidden, cell_scale, limit = cell.hidden, scale_and_zero(cell.memory)[0], cell.clip
+    hidden = cell.result if cell.result and cell.is_short(rounding) else cell.hidden
+    cell_scale, limit = scale_and_zero(cell.memory)[0], cell.clip
     own, highest = (_DESKTOP, -9) if cell.is_short(rounding) else (_MICRO, -1)
     power = round_away(math.log2(cell_scale))
     require(-15 <= power <= highest, f"the cell's scale is between 2^-15 and 2^{highest}", cell_scale, CALIBRATE)

@@ -1,16 +1,24 @@
 """Layers that move elements, and leave their stored values as they are. The builder reshapes, transposes and slices."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, clamp, lookup, minimum
+from tinyq.formula.expression import Expr, round_half_away
 from tinyq.graph import Tensor
-from tinyq.layers.blockers import FIX_SHAPES, REPLACE_LAYER, Refusal, require
-from tinyq.layers.builder import Builder, Output, known_integers, resolve_axis, zero_value
-from tinyq.layers.scaling import require_one_type, require_same_scale
+from tinyq.layers.blockers import FIX_SHAPES, Refusal, require
+from tinyq.layers.builder import Builder, Output, resolve_axis, zero_value
+from tinyq.layers.scaling import (
+    checked_multiplier,
+    float32,
+    require_one_type,
+    require_same_scale,
+    scale_and_zero,
+    stored,
+)
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take, c_order_strides
 
 Widths = Sequence[int]  # before and after the first axis, before and after the second, and so on
@@ -76,33 +84,19 @@ def mirror_pad(b: Builder, source: Tensor, widths: Widths, wanted: Output, *, mo
     return take_along_axes(b, source, indices, output)
 
 
-def _emit_embedding(b: Builder, table: Tensor, indices: Tensor, axis: int, output: Tensor) -> Tensor:
-    """Picks from a constant at run time. An index outside it, at which the interpreters stop, gives the nearest end."""
-    require(indices.dtype in (np.int32, np.int64), "the indices are int32 or int64", indices.dtype)
-    assert table.data is not None
-    entries, size = table.data.ravel(), table.shape[axis]
-    starts = np.take(np.arange(table.size, dtype=np.uint32).reshape(table.shape), [0], axis)
-    starts = starts.reshape(with_axis(table.shape, axis, *[1] * len(indices.shape)))
-    after = table.shape[axis + 1 :]
+def _on_scale_of(b: Builder, part: Tensor, output: Tensor) -> Tensor:
+    """Only uint8s are rescaled where they are joined, and in float32."""
+    if part.quantization == output.quantization:
+        return part
+    scale, zero = scale_and_zero(part)
+    ratio = float32(scale * float32(1 / scale_and_zero(output)[0]))
+    checked_multiplier(ratio * 256)
 
-    def entry(index: Expr, start: Expr) -> Expr:
-        position = clamp(index, 0, size - 1).cast(np.uint32) * math.prod(after) + start
-        return lookup(entries, minimum(position, table.size - 1))
+    def rescaled(x: Expr) -> Expr:
+        unsigned = (x.cast(np.int32) + 128).cast(np.float32)
+        return stored(round_half_away(unsigned * ratio + float32(-(zero + 128) * ratio)), output)
 
-    indices = b.reshape(indices, (*indices.shape, *[1] * len(after)))
-    return b.map(entry, [indices, b.constant("starts", starts)], output)
-
-
-def gather(b: Builder, source: Tensor, picks: Tensor, wanted: Output, *, axis: int = 0, batch_dims: int = 0) -> Tensor:
-    require(batch_dims == 0, "batch_dims is 0", batch_dims, REPLACE_LAYER)
-    axis = resolve_axis(axis, len(source.shape))
-    output = b.output(wanted, with_axis(source.shape, axis, *picks.shape), source)
-    if source.is_constant and not picks.is_constant:
-        return _emit_embedding(b, source, picks, axis, output)
-    indices = known_integers(picks, "indices")
-    inside = min(indices) >= 0 and max(indices) < source.shape[axis]
-    require(inside, f"indices lie within an axis of {source.shape[axis]}", f"{min(indices)} to {max(indices)}")
-    return take_along_axes(b, source, {axis: indices}, output)
+    return b.map(rescaled, [part], b.temporary_like("rescaled", part.shape, output))
 
 
 def concatenate(b: Builder, parts: Sequence[Tensor], wanted: Output, *, axis: int, stacks: bool = False) -> Tensor:
@@ -114,9 +108,34 @@ def concatenate(b: Builder, parts: Sequence[Tensor], wanted: Output, *, axis: in
         agrees = len(shape) == len(shapes[0]) and with_axis(shape, axis) == with_axis(shapes[0], axis)
         require(agrees, f"inputs differ only along axis {axis}", f"{list(shapes[0])} and {list(shape)}")
     output = b.output(wanted, with_axis(shapes[0], axis, sum(shape[axis] for shape in shapes)), parts[0])
+    if b.rounding.unsigned and not stacks:
+        parts = [_on_scale_of(b, part, output) for part in parts]
     for part in () if stacks else parts:
         require_same_scale(part, output)
     return b.emit(Concatenate(math.prod(shapes[0][:axis])) if len(parts) > 1 else Reshape(), parts, output)
+
+
+def update_slice(b: Builder, source: Tensor, update: Tensor, starts: Sequence[int], wanted: Output) -> Tensor:
+    """The source with a block replaced, which is moved inward if it would stick out."""
+    require_one_type(source, update)
+    fits = len(starts) == len(update.shape) == len(source.shape) and all(map(operator.le, update.shape, source.shape))
+    require(fits, f"the update and its start fit in {source}", f"{update} and {starts[:8]}")
+    output = b.output(wanted, source.shape, source)
+    firsts = [
+        min(max(start, 0), size - own) for start, size, own in zip(starts, source.shape, update.shape, strict=True)
+    ]
+    block = {
+        axis: range(first, first + own) for axis, (first, own) in enumerate(zip(firsts, update.shape, strict=True))
+    }
+    # The update grows to the source's size along one axis after another, by what lies before and after it.
+    for axis in reversed(range(len(starts))):
+        inside, size = block.pop(axis), source.shape[axis]
+        if len(inside) < size:
+            sides = range(inside.start), range(inside.stop, size)
+            before, after = ([b.slice(source, block | {axis: side})] if side else [] for side in sides)
+            grown = b.temporary_like("updated", with_axis(update.shape, axis, size), source)
+            update = b.emit(Concatenate(math.prod(update.shape[:axis])), [*before, update, *after], grown)
+    return b.emit(Reshape(), [update], output)
 
 
 def broadcast(b: Builder, source: Tensor, shape: Sequence[int], wanted: Output) -> Tensor:

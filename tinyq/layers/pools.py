@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinyq.formula.expression import clamp
+from tinyq.formula.expression import Expr, clamp
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import SHRINK, require
 from tinyq.layers.builder import Builder, Output
 from tinyq.layers.reductions import emit_sum
 from tinyq.layers.scaling import LARGEST_FLOAT, activation_range, float_range, require_same_scale, type_range
 from tinyq.layers.windows import Sliding, emit_for_each_image, require_image, sliding_window
+from tinyq.ops.convolution import Depthwise
 from tinyq.ops.elementwise import Slopes
 from tinyq.ops.movement import Pad, Strided, c_order_strides
 from tinyq.ops.pooling import AveragePool, MaxPool, rounded_average
@@ -69,14 +70,38 @@ def _largest(b: Builder, image: Tensor, window: Window, output: Tensor, activati
     return emit_for_each_image(b, MaxPool(window, *bounds), [image], output)
 
 
+def _counts(b: Builder, window: Window, sums: Tensor) -> Tensor:
+    """How many pixels each of those sums has."""
+    rows, columns = (list(map(len, axis.taps_inside())) for axis in (window.y, window.x))
+    taps = np.outer(rows, columns).astype(sums.dtype)
+    return b.constant("counts", taps.reshape(*sums.shape[1:3], 1) if np.ptp(taps) else taps[0, :1])
+
+
+def _unsigned_average(b: Builder, image: Tensor, window: Window, output: Tensor, bounds: tuple[int, int]) -> Tensor:
+    """Ties go upward, since no uint8 is negative."""
+    shape = (image.shape[0], window.y.output_size, window.x.output_size, window.channels)
+    if _is_global(window):
+        sums = emit_sum(b, Sum(shape[0], window.y.size * window.x.size, window.channels), image, shape)
+    else:
+        ones = b.constant("ones", np.ones((1, window.y.kernel, window.x.kernel, window.channels), np.int8))
+        operands = [image, ones, b.constant("bias", np.zeros(window.channels, np.int32))]
+        sums = emit_for_each_image(b, Depthwise(window, 0, None), operands, b.temporary("sums", shape, np.int32))
+    sums = b.reshape(sums, output.shape)
+
+    def average(total: Expr, count: Expr) -> Expr:
+        return clamp((total + count * 128 + (count >> 1)) / count - 128, *bounds)
+
+    return b.map(average, [sums, _counts(b, window, sums)], output)
+
+
 def _average(b: Builder, image: Tensor, window: Window, output: Tensor, activation: str) -> Tensor:
     if image.dtype == np.float32:
         sums = b.reshape(_reduce_float_windows(b, image, window, Sum, 0), output.shape)
-        rows, columns = (list(map(len, axis.taps_inside())) for axis in (window.y, window.x))
-        taps = np.outer(rows, columns).astype(np.float32)
-        counts = b.constant("counts", taps.reshape(*output.shape[1:3], 1) if np.ptp(taps) else taps[0, :1])
+        counts = _counts(b, window, sums)
         return b.map(lambda total, count: clamp(total / count, *float_range(activation)), [sums, counts], output)
     bounds = activation_range(activation, output)
+    if b.rounding.unsigned:
+        return _unsigned_average(b, image, window, output, bounds)
     if not _is_global(window):
         return emit_for_each_image(b, AveragePool(window, *bounds), [image], output)
     count = window.y.size * window.x.size

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinyq.formula.expression import Expr, clamp, maximum
 from tinyq.formula.fixed_point import doubling_high_multiply, inverse_square_root, rounding_shift, scale_fixed
-from tinyq.formula.float_math import negative
+from tinyq.formula.float_math import negative, sqrt
 from tinyq.graph import Quantization, Shape, Tensor
 from tinyq.layers.blockers import SHRINK, require
 from tinyq.layers.builder import Builder, Output, resolve_axis
@@ -15,6 +15,7 @@ from tinyq.layers.scaling import centred, checked_multiplier, require_same_scale
 from tinyq.ops.elementwise import Slopes
 from tinyq.ops.reduction import ArgMax, Maximum, Sum
 
+_LEAST_NORM = 1e-6
 _LONGEST_NORM = 8192  # keeps the sum of squares below 2^29
 
 
@@ -93,9 +94,16 @@ def arg_max(b: Builder, source: Tensor, axes: Collection[int], wanted: Output, *
 
 
 def l2_normalization(b: Builder, source: Tensor, wanted: Output) -> Tensor:
-    """Normalizes along the last axis. The output's scale is 1/128, whatever is wanted."""
+    """Normalizes along the last axis. An int8 output's scale is 1/128, whatever is wanted."""
     output = b.output(wanted, source.shape, source)
     *outer, depth = source.shape or (1,)
+    if source.dtype == np.float32:
+        squares = b.map(lambda x: x * x, [source], b.temporary_like("squares", source.shape, source))
+        sums = b.emit(Sum(source.size // depth, depth, 1), [squares], b.temporary_like("sum", (*outer, 1), source))
+        norms = b.map(
+            lambda total: maximum(sqrt(total), _LEAST_NORM), [sums], b.temporary_like("norm", sums.shape, sums)
+        )
+        return b.map(lambda x, norm: x / norm, [source, norms], output)
     require(depth <= _LONGEST_NORM, f"a normalized axis has at most {_LONGEST_NORM:,} elements", depth, SHRINK)
     squares = b.temporary("squares", source.shape, np.int32)
     squares = b.map(lambda x: centred(x, source) * centred(x, source), [source], squares)
@@ -103,7 +111,7 @@ def l2_normalization(b: Builder, source: Tensor, wanted: Output) -> Tensor:
     parts = [b.temporary_like(name, totals.shape, totals) for name in ("factor", "shift")]
 
     def normalize(x: Expr, factor: Expr, shift: Expr) -> Expr:
-        product = doubling_high_multiply(centred(x, source) << maximum(7 - shift, 0), factor)
-        return clamp(rounding_shift(product, maximum(shift - 7, 0)), -128, 127)
+        left, right = (7, shift) if b.rounding.unsigned else (maximum(7 - shift, 0), maximum(shift - 7, 0))
+        return clamp(rounding_shift(doubling_high_multiply(centred(x, source) << left, factor), right), -128, 127)
 
     return b.map(normalize, [source, *b.map_several(inverse_square_root, [totals], parts)], output)

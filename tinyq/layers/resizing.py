@@ -7,6 +7,7 @@ from itertools import product
 
 import numpy as np
 
+from tinyq.formula.expression import minimum
 from tinyq.graph import Array, Tensor
 from tinyq.layers.blockers import SHRINK, require
 from tinyq.layers.builder import Builder, Output, zero_value
@@ -70,9 +71,17 @@ def resize(
     y, x = (_Stretch(image.shape[axis], shape[axis], align_corners, half_pixel_centers) for axis in (1, 2))
     if not bilinear:
         return take_along_axes(b, image, {1: y.nearest(), 2: x.nearest()}, output)
+    if b.rounding.unsigned:
+        real = b.map(lambda q: q.cast(np.int32) + 128, [image], b.temporary("real", image.shape, np.float32))
+        blend = _float_bilinear(b, real, y, x, b.temporary_like("blend", shape, real))
+        return b.map(lambda value: minimum((value + 0.5).cast(np.int32), 255) - 128, [blend], output)
     if image.dtype != np.float32:
         return b.emit(Bilinear(y.in_fixed_point(), x.in_fixed_point()), [image], output)
-    # Floats are added a corner at a time, in the interpreters' order.
+    return _float_bilinear(b, image, y, x, output)
+
+
+def _float_bilinear(b: Builder, image: Tensor, y: _Stretch, x: _Stretch, output: Tensor) -> Tensor:
+    """Adds a corner at a time, in the interpreters' order."""
     total = b.constant("zero", np.zeros(1, np.float32))
     for count, ((column, across), (row, down)) in enumerate(product(x.neighbours(), y.neighbours()), start=1):
         corner = take_along_axes(b, image, {1: row, 2: column}, b.temporary_like("corner", output.shape, image))

@@ -18,6 +18,7 @@ class Rounding:
     float64_softmax_tables: bool = False
     short_lstm: bool = False  # an int8 LSTM's activations are worked out in 16 bits
     rounds_once: bool = False  # filters round as ONNX's do: see `Requantization.rounding_once`
+    unsigned: bool = False  # int8s stand for the uint8s of TensorFlow 1, whose averages, resizing and joins differ
 
 
 _DESKTOP = Rounding(
@@ -29,3 +30,9 @@ NAMED_ROUNDINGS = {
     "litert": replace(_DESKTOP, dense_rule=Rule.FLOAT64),
     "fpreq": Rounding(filter_rule=Rule.FLOAT32, float_add=True),
 }
+
+
+def for_uint8(rounding: Rounding) -> Rounding:
+    """tflite-micro has no uint8 layers, so its place is taken by LiteRT."""
+    desktop = rounding if rounding.float_sigmoids else NAMED_ROUNDINGS["litert"]
+    return replace(desktop, unsigned=True)

@@ -13,7 +13,7 @@ from tinyq.graph import Array, Operator, Tensor
 from tinyq.integers import ceil_div
 from tinyq.layers.blockers import require
 from tinyq.layers.builder import Builder, Output, check_shape, known_values
-from tinyq.layers.filters import ACCUMULATORS, filter_bias, filter_requantization, weight_scales
+from tinyq.layers.filters import ACCUMULATORS, centred_weights, filter_bias, filter_requantization, weight_scales
 from tinyq.layers.scaling import float_range, require_symmetric, scale_and_zero
 from tinyq.layers.windows import Padding, Sliding, emit_for_each_image, require_image, sliding_axis
 from tinyq.ops.convolution import Convolution
@@ -64,7 +64,8 @@ def transpose_convolution(
     require_image(image)
     require_image(weights, "weight tensor")
     is_float, channels = image.dtype == np.float32, weights.shape[0]
-    values = known_values(weights, "weights", (*weights.shape[:3], image.shape[3]), "float32" if is_float else "int8")
+    weights, types = centred_weights(b, weights), ["float32"] if is_float else ["int8", "int16"]
+    values = known_values(weights, "weights", (*weights.shape[:3], image.shape[3]), *types)
     output = b.output(wanted, (image.shape[0], *sizes, channels), image)
     require_symmetric(image, output)
     y, x = map(_phases, image.shape[1:3], sizes, weights.shape[1:3], sliding.strides, sliding.paddings)

@@ -16,6 +16,7 @@ class Filter(Operator):
 
     The inputs are the image (int8 or int16), the int8 weights and the bias (int32 or int64). Weights and bias are
     usually constants, but may be state or activations. With no requantization, the accumulators are the output.
+    Constant weights that had a zero point may be wide: int16s from -255 to 255.
     """
 
     window: Window
@@ -29,7 +30,7 @@ class Filter(Operator):
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
         images, weights, bias = inputs
         # Floats hold these integer sums exactly, in any order, and reach BLAS.
-        largest_sum = node.inputs[1].size // node.inputs[2].size << (8 * images.itemsize + 7)
+        largest_sum = node.inputs[1].size // node.inputs[2].size << (8 * images.itemsize + 6 + weights.itemsize)
         exact = np.float32 if largest_sum <= 1 << 24 else np.float64
         centred = np.subtract(images, self.input_zero_point, dtype=exact)
         if len(weights) == 1:

@@ -11,6 +11,7 @@ from tinyq.passes.folding import fold_constants, remove_dead_nodes
 from tinyq.passes.layout import absorb_movement
 from tinyq.passes.tabulation import find_pair_forms, tabulate_unary_maps
 from tinyq.passes.unread_channels import remove_unread_channels
+from tinyq.passes.wide_weights import narrow_weights
 
 
 def optimize_graph(graph: Graph, lanes: int = 4) -> Graph:
@@ -28,6 +29,7 @@ def optimize_graph(graph: Graph, lanes: int = 4) -> Graph:
         restate_filters,
         fold_constant_channels,
         partial(remove_unread_channels, lanes=lanes),
+        partial(narrow_weights, lanes=lanes),
         split_float_rules,
     ):
         graph = remove_dead_nodes(rewrite(graph))

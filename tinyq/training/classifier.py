@@ -45,7 +45,7 @@ def is_trainable(node: Node) -> bool:
         isinstance(node.op, Filter)
         and node.op.requantization is not None
         and node.layer.kind in _TRAINABLE_KINDS
-        and node.inputs[0].dtype == node.output.dtype == np.int8
+        and node.inputs[0].dtype == node.inputs[1].dtype == node.output.dtype == np.int8
         and all(tensor.is_constant for tensor in node.inputs[1:])
     )
 

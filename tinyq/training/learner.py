@@ -12,6 +12,7 @@ from tinyq.formats.tflite_edit import with_new_head, with_parameters
 from tinyq.graph import Array, Tensor
 from tinyq.model import Model, as_model, model_from_bytes
 from tinyq.ops.convolution import Convolution
+from tinyq.ops.sign_flip import SignFlip
 from tinyq.training.autodiff import TrainingGraphs
 from tinyq.training.classifier import Classifier, find_classifier, require_cross_entropy
 
@@ -22,6 +23,8 @@ _MOST_CLASSES = 1 << 16
 def trainable_model(model: Model, classes: int | None, io: str | None = None) -> tuple[Model, Classifier]:
     """The model with float requantization, and with a new head if there are `classes`."""
     model.as_tflite("training")
+    if any(isinstance(node.op, SignFlip) for node in as_model(model, io="model").graph.nodes):
+        raise RequestError("the model has the uint8 layers of TensorFlow 1; convert it again to int8 to train it")
     if model.last_layers:
         raise RequestError("a tuned file holds the whole model, so train it without --outputs")
     model = as_model(model, rounding="fpreq", io=io)

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from tinyq.backends.kernel import Kernel
 from tinyq.backends.portable import (
     backward,
+    detection,
     elementwise,
     fft,
     filters,
     float_filters,
+    indexing,
     movement,
     packed_filters,
     pooling,
@@ -21,8 +23,10 @@ from tinyq.backends.portable import (
 )
 from tinyq.graph import Node
 from tinyq.ops.convolution import Filter
+from tinyq.ops.detection import Detections
 from tinyq.ops.elementwise import Map
 from tinyq.ops.float_filter import FloatFilter
+from tinyq.ops.indexing import Pick, PutChannels, TopK
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take
 from tinyq.ops.pooling import Pool
 from tinyq.ops.reduction import Reduction
@@ -42,6 +46,10 @@ _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
     Concatenate: movement.concatenate,
     Pad: movement.pad,
     Take: movement.take,
+    PutChannels: indexing.put_channels,
+    Pick: indexing.pick,
+    TopK: indexing.top_k,
+    Detections: detection.kernel,
     RealFft: fft.kernel,
     AutoScale: spectrum.auto_scale,
     ComplexMap: spectrum.complex_map,

@@ -73,10 +73,19 @@ class _FilterKernel:
         """An int32 where the products cannot overflow it, and otherwise a type that wraps."""
         image, weights, bias = self.node.inputs
         is_known = weights.data is not None and isinstance(self.op, Convolution)
-        filters = np.asarray(weights.data) if is_known else np.full((1, weights.size // bias.size), -128)
+        filters = (
+            np.asarray(weights.data)
+            if is_known
+            else np.full((1, weights.size // bias.size), -128 * weights.dtype.itemsize)
+        )
         bits, zero_point = 8 * image.dtype.itemsize, self.op.input_zero_point
         sums = Sums.of(filters, np.zeros(1), zero_point, centred=True, input_bits=bits)
         return "int32_t" if sums.largest_accumulator.max() < 1 << 31 else unsigned(bias.dtype)
+
+    @property
+    def weight(self) -> str:
+        """A weight's C type."""
+        return c_type(self.node.inputs[1].dtype)
 
     @property
     def has_contiguous_rows(self) -> bool:
@@ -86,7 +95,7 @@ class _FilterKernel:
     def _add_products(self, value: str) -> str:
         """`value` may use the lane's number, {k}. Compilers vectorize a loop, and keep unrolled sums in registers."""
         product = f"{value} * own[{{k}}]"
-        if self.lanes > _REGISTER_LANES and self.node.inputs[0].dtype.itemsize == 1:
+        if self.lanes > _REGISTER_LANES and all(tensor.dtype.itemsize == 1 for tensor in self.node.inputs[:2]):
             product = f"(int16_t)({product})"  # it fits, and vector units multiply twice as many
         statement = f"sums[{{k}}] += {product if self.sum_type == 'int32_t' else f'({self.sum_type})({product})'};"
         if self.lanes > _REGISTER_LANES:
@@ -98,7 +107,7 @@ class _FilterKernel:
         if isinstance(op, Depthwise):
             taps = window.each_tap(f"""
 {values} = input + pixel + plane;
-const int8_t *own = weights + (y * layer->kernel_x + x) * layer->filters + c;
+const {self.weight} *own = weights + (y * layer->kernel_x + x) * layer->filters + c;
 {self._add_products("(values[{k}] - zero)")}""")
             if op.multiplier == 1:
                 return _Loops("depthwise", {}, f"const int32_t plane = c;\n{taps}")
@@ -111,8 +120,8 @@ const int8_t *own = weights + (y * layer->kernel_x + x) * layer->filters + c;
             products = f"const int32_t value = *values++ - zero;\n{self._add_products('value')}"
             return f"""
 {values} = input + {start};
-const int8_t *own = weights + (first_tap + (y * layer->kernel_x + {column}) * {self.lanes}) * layer->depth;
-{block(f"for (const int8_t *end = own + {count} * {self.lanes}; own < end; own += {self.lanes})", products)}"""
+const {self.weight} *own = weights + (first_tap + (y * layer->kernel_x + {column}) * {self.lanes}) * layer->depth;
+{block(f"for (const {self.weight} *end = own + {count} * {self.lanes}; own < end; own += {self.lanes})", products)}"""
 
         if self.has_contiguous_rows:
             rows = run("(row + first_x) * layer->depth", "first_x", "(end_x - first_x) * layer->depth")
@@ -135,7 +144,7 @@ const int8_t *own = weights + (first_tap + (y * layer->kernel_x + {column}) * {s
         arguments: dict[str, Any] = {
             f"const {c_type(image.dtype)} *input": call.input(0),
             f"{c_type(self.node.output.dtype)} *output": call.output(0),
-            "const int8_t *weights": self._weights(unit, call),
+            f"const {self.weight} *weights": self._weights(unit, call),
             f"const {c_type(bias.dtype)} *bias": call.input(2),
         }
         result = "total"

@@ -17,8 +17,6 @@ from tinyq.layers.blockers import REPLACE_LAYER, require
 from tinyq.layers.builder import resolve_axis
 from tinyq.layers.scaling import LARGEST_FLOAT
 
-# Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7 of the error function.
-_ERF_RATE, _ERF_POLYNOMIAL = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0.0)
 _RECTIFIERS: dict[tuple[float, float], str] = {(0, math.inf): "RELU", (0, 6): "RELU6", (-1, 1): "RELU_N1_TO_1"}
 
 
@@ -38,18 +36,6 @@ def curve(function: Callable[..., Expr], **defaults: Any) -> Translate:
         return _each(call, "CURVE", call.view(), function=lambda x: function(x, **settings))
 
     return translate
-
-
-def erf(x: Expr) -> Expr:
-    tail = float_math.polynomial(1 / (float_math.absolute(x) * _ERF_RATE + 1), _ERF_POLYNOMIAL)
-    magnitude = 1 - tail * float_math.exp(0 - x * x)
-    return select(x < 0, 0 - magnitude, magnitude)
-
-
-def gelu(x: Expr, approximate: str) -> Expr:
-    if approximate == "tanh":
-        return x * 0.5 * (float_math.tanh((x * x * 0.044715 + 1) * x * math.sqrt(2 / math.pi)) + 1)
-    return x * 0.5 * (erf(x * math.sqrt(0.5)) + 1)
 
 
 def softplus(x: Expr) -> Expr:

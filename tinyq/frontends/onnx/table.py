@@ -27,7 +27,7 @@ def _binary(kind: str) -> Row:
     return Row(kind, binary(kind))
 
 
-_GELU = Row("GELU", curve(arithmetic.gelu, approximate="none"))
+_GELU = Row("GELU", curve(float_math.gelu, approximate="none"))
 
 FLOAT_OPERATORS = {
     "Conv": Row("CONV_2D", filters.convolution),
@@ -72,7 +72,7 @@ FLOAT_OPERATORS = {
     "Elu": Row("ELU", curve(arithmetic.selu, alpha=1.0)),
     "Selu": Row("SELU", curve(arithmetic.selu, alpha=1.6732632, gamma=1.050701)),
     "Gelu": _GELU,
-    "Erf": Row("ERF", curve(arithmetic.erf)),
+    "Erf": Row("ERF", curve(float_math.erf)),
     "Softplus": Row("SOFTPLUS", curve(arithmetic.softplus)),
     "Mish": Row("MISH", curve(lambda x: x * float_math.tanh(arithmetic.softplus(x)))),
     "Swish": Row("SWISH", curve(lambda x, alpha: x / (float_math.exp(x * -alpha) + 1), alpha=1.0)),

@@ -18,10 +18,10 @@ WORDING = {
 
 _ACCELERATORS = {"ethos-u": "the Arm Ethos-U NPU by Vela", "edgetpu-custom-op": "the Edge TPU"}
 
-_REMEDIES = {
-    "WHILE": "unroll the loop (unroll=True on a Keras recurrent layer), or in Keras 2 give an LSTM a batch size of 1",
-    "IF": "export each branch as a model of its own, and choose between them in your code",
-}
+_SHAPED_BY_DATA = ("WHERE", "UNIQUE", "SEGMENT_SUM")
+_FIXED_SIZE = (
+    "use an operator of a fixed size, such as top_k or where(c, x, y), or end the model before it with --outputs"
+)
 
 
 def check_version(b: Builder, operator: FileOperator) -> None:
@@ -36,8 +36,12 @@ def check_version(b: Builder, operator: FileOperator) -> None:
 
 def unknown_operator(operator: FileOperator) -> Refusal:
     name = operator.custom_name[:80]
+    if operator.kind in _SHAPED_BY_DATA:
+        return Refusal(
+            "shapes are known at conversion", f"{operator.kind}, whose shape depends on the data", _FIXED_SIZE
+        )
     if operator.kind != "CUSTOM":
-        return Refusal("operators must be supported", operator.kind, _REMEDIES.get(operator.kind, REPLACE_LAYER))
+        return Refusal("operators must be supported", operator.kind, REPLACE_LAYER)
     if name in _ACCELERATORS:
         found = f"the custom operator {name!r}, compiled for {_ACCELERATORS[name]}"
         return Refusal("the model must be for a CPU", found, "use the int8 .tflite file from before that compiler")
@@ -49,6 +53,4 @@ def wrong_type(found: str, allowed: Collection[str]) -> Refusal:
     rule = f"the input must be {', '.join(others)} or {last}" if others else f"the input must be {last}"
     if found in ("float32", "float16"):
         return Refusal(rule, f"{found}: a float layer, not quantized", QUANTIZE_FULLY)
-    if found == "uint8":
-        return Refusal(rule, "uint8: the legacy quantization of TensorFlow 1", QUANTIZE_FULLY)
     return Refusal(rule, found, REPLACE_LAYER)

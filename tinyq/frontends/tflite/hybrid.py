@@ -1,6 +1,7 @@
 """Weights that are stored small, but used as float32: those of a hybrid (dynamic-range) model, and sparse ones."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -52,14 +53,16 @@ def expand_weights(o: Operands) -> None:
             found = f"one for each block of {blocks.size} weights"
             raise Refusal("an integer layer has one scale for each channel at most", found, QUANTIZE_FULLY)
         if is_float and (entries[index].scales or blocks) and scope.read(index).is_constant:
-            if index not in scope.expanded:
-                scope.expanded[index] = _real_weights(scope, index, is_hybrid=True)
-            o.stand_ins[position] = scope.expanded[index]
+            o.stand_ins[position] = scope.builder.shared(
+                scope.read(index), "hybrid", partial(_real_weights, scope, index, True)
+            )
             scope.builder.warn(_WARNING)
 
 
 def dequantize(b: Builder, o: Operands) -> Tensor:
-    source = _real_weights(o.scope, o.operator.inputs[0], is_hybrid=False) if o.input(0).is_constant else o.input(0)
+    source = o.input(0)
+    if source.is_constant:
+        source = b.shared(source, "real", partial(_real_weights, o.scope, o.operator.inputs[0], False))
     return conversions.dequantize(b, source, o.wanted())
 
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from tinyq.errors import RequestError
 from tinyq.formats.tflite_file import FileOperator, Subgraph, parse_model
 from tinyq.frontends.boundary import Imported, finish_import
+from tinyq.frontends.tflite.complex_numbers import lower_both_parts
 from tinyq.frontends.tflite.diagnosis import WORDING, check_version, unknown_operator, wrong_type
 from tinyq.frontends.tflite.hybrid import expand_weights
 from tinyq.frontends.tflite.scope import Operands, Scope
 from tinyq.frontends.tflite.table import LOWERINGS
 from tinyq.frontends.tflite.tensors import tensor_name
+from tinyq.frontends.tflite.unsigned import lower_unsigned
 from tinyq.graph import Graph, Layer, Tensor
-from tinyq.layers.blockers import Blocker, Refusal, UnsupportedModel, require
+from tinyq.layers.blockers import REPLACE_LAYER, Blocker, Refusal, UnsupportedModel, require
 from tinyq.layers.builder import Builder
 from tinyq.layers.rounding import NAMED_ROUNDINGS
 
@@ -70,17 +73,21 @@ def lower_operator(scope: Scope, operator: FileOperator) -> None:
     if lowering is None:
         raise unknown_operator(operator)
     check_version(scope.builder, operator)
-    o = Operands(scope, operator)
+    o, lower = Operands(scope, operator), lowering.lower
     if lowering.types:
         indices = operator.inputs[lowering.main_input :]
         require(indices and indices[0] >= 0, f"the operator has an input {lowering.main_input}", "none")
         o.output_index()
         found = scope.subgraph.tensors[indices[0]].type
-        if found not in lowering.types:
+        if found == "uint8" and lowering.takes_twins:
+            lower = partial(lower_unsigned, lower)
+        elif found not in lowering.types:
             raise wrong_type(found, lowering.types)
+        if found == "complex64" and len(lowering.types) > 1:
+            lower = partial(lower_both_parts, lower)
         if lowering.has_weights:
             expand_weights(o)
-    results = lowering.lower(scope.builder, o)
+    results = lower(scope.builder, o)
     for index, tensor in zip(operator.outputs, [results] if isinstance(results, Tensor) else results, strict=False):
         scope.define(index, tensor)
 
@@ -102,6 +109,8 @@ def _inputs(scope: Scope) -> list[Tensor]:
 
 
 def _outputs(scope: Scope, indices: Sequence[int]) -> tuple[Tensor, ...]:
+    types = {scope.subgraph.tensors[index].type for index in (*scope.subgraph.inputs, *indices)}
+    require("complex64" not in types, "inputs and outputs are real", "complex64", REPLACE_LAYER)
     outputs = tuple(map(scope.read, indices))
     require(all(tensor.size for tensor in outputs), "no output is empty", "an empty one")
     return outputs

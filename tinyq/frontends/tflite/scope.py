@@ -1,7 +1,8 @@
 """What a lowering works with: the tensors of a subgraph so far, and one operator's share of them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 from tinyq.formats.tflite_file import FileOperator, ModelFile, Subgraph
 from tinyq.frontends.tflite.tensors import PACKED, declared_tensor
@@ -14,7 +15,7 @@ VariableName = tuple[str, str]
 
 @dataclass
 class Scope:
-    """All subgraphs of a model share `variables`."""
+    """All subgraphs of a model share `variables`, `constants` and `calls`."""
 
     file: ModelFile
     builder: Builder
@@ -23,7 +24,9 @@ class Scope:
     variables: dict[VariableName, Tensor] = field(default_factory=dict)
     handles: dict[int, VariableName] = field(default_factory=dict)
     tensors: dict[int, Tensor] = field(default_factory=dict)
-    expanded: dict[int, Tensor] = field(default_factory=dict)  # the float32 values of quantized weights
+    constants: dict[tuple[int, int], Tensor] = field(default_factory=dict)  # by subgraph and index
+    callers: tuple[int, ...] = ()
+    calls: Iterator[int] = field(default_factory=count)  # counts those of subgraphs
 
     @property
     def subgraph(self) -> Subgraph:
@@ -40,9 +43,9 @@ class Scope:
 
     def read(self, index: int) -> Tensor:
         if index not in self.tensors:
-            tensor = self.declared(index)
+            tensor = self.constants.get((self.index, index)) or self.declared(index)
             require(not tensor.is_activation, "a tensor is written before it is read", f"no source for {tensor.name!r}")
-            self.tensors[index] = tensor
+            self.tensors[index] = self.constants[self.index, index] = tensor
         return self.tensors[index]
 
 
@@ -74,11 +77,21 @@ class Operands:
         require(position < len(self.operator.outputs), f"the operator has an output {position}", "none")
         return self.operator.outputs[position]
 
+    def all_wanted(self, count: int | None = None) -> list[Output]:
+        return list(map(self.wanted, range(len(self.operator.outputs) if count is None else count)))
+
     def wanted(self, position: int = 0) -> Output:
         index = self.output_index(position)
         tensor, is_open = self.scope.declared(index), self.scope.subgraph.tensors[index].is_dynamic
         require(tensor.is_activation and index not in self.scope.tensors, "a tensor is written once", tensor)
-        return Output(tensor.dtype, tensor.quantization, tensor.name, tensor.shape, is_open, tensor.file_index)
+        return Output(
+            tensor.dtype,
+            tensor.quantization,
+            tensor.name,
+            tensor.shape,
+            is_open or bool(self.scope.callers),
+            tensor.file_index,
+        )
 
 
 # Gives the tensors for the operator's outputs.

@@ -9,7 +9,7 @@ import numpy as np
 from tinyq.frontends.tflite.scope import Operands
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import REPLACE_LAYER, require
-from tinyq.layers.builder import Builder, resolve_axis, with_value
+from tinyq.layers.builder import Builder, broadcast_shape, known_values, resolve_axis, with_value
 from tinyq.layers.movement import with_axis
 from tinyq.ops.movement import Reshape
 
@@ -24,6 +24,23 @@ def reduce_prod(b: Builder, o: Operands) -> Tensor:
     product = math.prod(o.integers(0, "list of sizes"))
     require(0 <= product < 2**31, "a product of sizes fits an int32", "a larger one")
     return with_value(b.output(o.wanted(), (), o.input(0)), np.array(product))
+
+
+def number_range(b: Builder, o: Operands) -> Tensor:
+    start, end, step = (
+        known_values(t, "bound of a range", t.shape, o.input(0).dtype.name).flat[0] for t in o.inputs((0, 1, 2))
+    )
+    with np.errstate(all="ignore"):
+        span = (end - start) / step
+    require(0 < span < math.inf, "a range is not empty", f"{start} to {end} by {step}")
+    output = b.output(o.wanted(), [math.ceil(span)], o.input(0))
+    return with_value(output, np.cumsum([start, *[step] * (output.size - 1)], dtype=output.dtype))
+
+
+def broadcast_args(b: Builder, o: Operands) -> Tensor:
+    shapes = [Tensor("", tuple(o.integers(i, "shape")), np.dtype(bool)) for i in (0, 1)]
+    shape = broadcast_shape(*shapes)
+    return with_value(b.output(o.wanted(), [len(shape)]), np.array(shape))
 
 
 def _reshaped(b: Builder, o: Operands, source: Tensor, shape: Sequence[int]) -> Tensor:
@@ -92,8 +109,10 @@ def plain_slice(b: Builder, o: Operands) -> Tensor:
     ranges = {}
     for axis, (begin, size) in enumerate(zip(o.integers(1, "begin", rank), o.integers(2, "size", rank), strict=True)):
         end = source.shape[axis] if size == -1 else begin + size
-        require(0 <= begin < end <= source.shape[axis], f"a slice lies within {source.shape[axis]}", f"{begin}:{end}")
+        require(0 <= begin <= end <= source.shape[axis], f"a slice lies within {source.shape[axis]}", f"{begin}:{end}")
         ranges[axis] = range(begin, end)
+    if not all(ranges.values()):  # as what a loop has collected before its first trip
+        return b.constant("nothing", np.zeros(tuple(map(len, ranges.values())), source.dtype), source.quantization)
     return b.slice(source, ranges, b.output(o.wanted(), map(len, ranges.values()), source))
 
 

@@ -43,7 +43,7 @@ def lower_step(b: Builder, step: Step, inputs: Sequence[Tensor], like: Tensor) -
     tensors = operands(step, inputs)
     count, (_, fields) = len(tensors), OPTIONS.get(step.kind, ("", ()))
     defaults = {field.name: field.names[field.default] if field.names else field.default for field in fields}
-    operator = FileOperator(step.kind, "", 1, tuple(range(count)), (count,), (), defaults | dict(step.options), b"")
+    operator = FileOperator(step.kind, "", 1, tuple(range(count)), (count,), (), defaults | dict(step.options))
     subgraph = Subgraph(tuple(map(_entry, [*tensors, like])), (operator,), (), ())
     # Only the main subgraph's tensors remember their place in a file, so this one comes second.
     scope = Scope(ModelFile((subgraph, subgraph)), b, lower_operator, index=1, tensors=dict(enumerate(tensors)))

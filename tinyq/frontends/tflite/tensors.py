@@ -16,7 +16,7 @@ _LONGEST_NAME = 1000
 PACKED: dict[str, np.dtype] = {"int2": np.dtype(np.int8), "int4": np.dtype(np.int8), "float16": np.dtype(np.float32)}
 DTYPES = {name: np.dtype(name) for name in ("int8", "uint8", "int16", "int32", "uint32", "int64", "uint64", "float32")}
 DTYPES |= PACKED
-DTYPES["bool"] = np.dtype(np.uint8)
+DTYPES |= {"bool": np.dtype(np.uint8), "complex64": np.dtype(np.float32)}  # which stands for its real parts
 
 
 def tensor_name(entry: FileTensor, index: int) -> str:
@@ -39,7 +39,7 @@ def declared_tensor(entry: FileTensor, index: int, in_main_subgraph: bool = True
         initial = np.broadcast_to(dtype.type(quantization.zero_point if quantization else 0), entry.shape)
     elif len(entry.data) or is_empty_list or entry.sparsity:
         data = constant_values(entry, dtype, quantization.axis if quantization else 0)
-    file_index = index if in_main_subgraph and entry.type not in PACKED else None
+    file_index = index if in_main_subgraph and entry.type not in (*PACKED, "complex64") else None
     return Tensor(tensor_name(entry, index), entry.shape, dtype, quantization, data, initial, file_index)
 
 

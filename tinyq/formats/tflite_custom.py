@@ -1,4 +1,4 @@
-"""The options of tflite-micro's signal operators, which are custom operators with a FlexBuffers map of integers."""
+"""The custom operators that tflite-micro has, and their options: its signal library, and the end of a detector."""
 
 import struct
 
@@ -27,8 +27,23 @@ SIGNAL_OPTIONS = {
 }
 
 
-def signal_options(kind: str, data: bytes) -> dict[str, int]:
+DETECTION = "TFLite_Detection_PostProcess"
+_FLOATS = ("nms_score_threshold", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale")
+_DEFAULTS = {"detections_per_class": 100, "use_regular_nms": 0}
+CUSTOM_OPTIONS = SIGNAL_OPTIONS | {
+    DETECTION: ("num_classes", "max_detections", "max_classes_per_detection", *_FLOATS, *_DEFAULTS)
+}
+
+
+def custom_options(kind: str, data: bytes) -> dict[str, float]:
+    def value(name: str) -> float:
+        try:
+            entry = flexbuffers.GetRoot(data).AsMap[name]
+        except KeyError:
+            return _DEFAULTS[name]
+        return entry.AsFloat if name in _FLOATS else int(entry.AsInt)
+
     try:
-        return {name: int(flexbuffers.GetRoot(data).AsMap[name].AsInt) for name in SIGNAL_OPTIONS[kind]}
+        return {name: value(name) for name in CUSTOM_OPTIONS[kind]}
     except (LookupError, TypeError, ValueError, ArithmeticError, struct.error):
-        raise DamagedModel(f"the options of a {kind} lack one of {', '.join(SIGNAL_OPTIONS[kind])}") from None
+        raise DamagedModel(f"the options of a {kind} lack one of {', '.join(CUSTOM_OPTIONS[kind])}") from None
