@@ -10,6 +10,7 @@ BOUNDARIES = ("model", "int8")
 LAYOUTS = ("model", "nhwc")
 ROUNDINGS = ("tflm", "tflite-runtime", "litert", "fpreq")
 FORMATS = ("c", "cmake", "zephyr", "arduino")
+LOSSES = ("cross-entropy", "mse", "binary")
 TOOLCHAINS = ("auto", "gcc", "zig")
 
 

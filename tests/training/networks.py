@@ -16,6 +16,22 @@ class RealLayer:
     inputs: list
     output: object
     relu: bool
+    is_clamped: bool = True
+
+
+def logistic(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def hard_swish(x):
+    return x * np.clip(x + 3, 0, 6) / 6
+
+
+def leaky_relu(x):
+    return np.where(x > 1e-6, x, 0.2 * x)
+
+
+CURVES = {"TANH": np.tanh, "LOGISTIC": logistic, "HARD_SWISH": hard_swish, "LEAKY_RELU": leaky_relu}
 
 
 def windows(x, kernel, stride, padding, dilation=1, fill=0.0):
@@ -48,7 +64,7 @@ class Network:
         self.typical[x] = real(x, self.rng.integers(-128, 128, x.shape))
         return x
 
-    def layer(self, kind, function, inputs, more=(), keeps_scale=False, **options):
+    def layer(self, kind, function, inputs, more=(), keeps_scale=False, fixed=None, **options):
         relu = options.get("activation") == "RELU"
         value = function(*(self.typical[x] for x in inputs))
         value = np.maximum(value, 0) if relu else value
@@ -56,7 +72,8 @@ class Network:
         if keeps_scale:
             output = self.file.like(inputs[0], value.shape)
         else:
-            output = self.file.tensor(value.shape, scale=scale, zero=-128 if relu else 3)
+            scale, zero = fixed or (scale, -128 if relu else 3)
+            output = self.file.tensor(value.shape, scale=scale, zero=zero)
         self.typical[output] = value
         self.layers.append(RealLayer(function, inputs, output, relu))
         return self.file.op(kind, [*inputs, *more], output, **options)
@@ -117,10 +134,16 @@ class Network:
     def reshape(self, x, shape):
         return self.move("RESHAPE", lambda x: x.reshape(shape), x, shape)
 
+    def curve(self, kind, x):
+        function = CURVES[kind]
+        fixed = {"TANH": (1 / 128, 0), "LOGISTIC": (1 / 256, -128)}.get(kind)
+        output = self.layer(kind, function, [x], fixed=fixed, **({"alpha": 0.2} if kind == "LEAKY_RELU" else {}))
+        self.layers[-1].is_clamped = not fixed
+        return output
+
     def squash(self, kind, x):
         """Has no float64 function: it ends a network, or blocks its gradient."""
-        scale, zero = (1 / 128, 0) if kind == "TANH" else (1 / 256, -128)
-        output = self.file.tensor(x.shape, scale=scale, zero=zero)
+        output = self.file.tensor(x.shape, scale=1 / 256, zero=-128)
         self.typical[output] = np.tanh(self.typical[x])
         return self.file.op(kind, [x], output, **({"beta": 1.0} if kind == "SOFTMAX" else {}))
 
@@ -163,11 +186,27 @@ def shared_binary(n):
     return n.squash("LOGISTIC", n.dense(x, 1))
 
 
+def gated(n):
+    """Squeeze and excitation, between every curve that the gradient crosses."""
+    x = n.curve("HARD_SWISH", n.conv(n.input(4, 3, 2), 8, (3, 3), activation="NONE"))
+    gate = n.curve("LOGISTIC", n.dense(n.curve("TANH", n.dense(n.mean(x), 5)), 8))
+    x = n.layer("MUL", np.multiply, [x, n.reshape(gate, (1, 1, 1, 8))])
+    return n.dense(n.curve("LEAKY_RELU", n.conv(x, 4, activation="NONE")), 3)
+
+
+def autoencoder(n):
+    return n.dense(n.dense(n.dense(n.input(12), 16, "RELU"), 6), 12)
+
+
+def tagger(n):
+    return n.squash("LOGISTIC", n.dense(n.dense(n.input(12), 16, "RELU"), 3))
+
+
 def blocked(n):
-    return n.dense(n.dense(n.squash("TANH", n.dense(n.input(6), 5)), 5, "RELU"), 3)
+    return n.dense(n.dense(n.squash("SOFTMAX", n.dense(n.input(6), 5)), 5, "RELU"), 3)
 
 
-DIFFERENTIABLE = (residual, pools, pooled_head, moves, shared_binary)
+DIFFERENTIABLE = (residual, pools, pooled_head, moves, shared_binary, gated)
 # Shares of a 1x1 convolution, a depthwise layer and the head, with frozen layers on the gradient's way.
 SPARSE_RESIDUAL = "version = 1\nbiases = [0]\n[weights]\n2 = 0.5\n3 = 0.25\n9 = 0.5\n"
 

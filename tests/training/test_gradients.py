@@ -9,15 +9,15 @@ from tinyq.ops.training.descent import CLIPPED_RATE, STEPPED, STEPPED_WEIGHT, De
 from tinyq.ops.training.loss import CrossEntropy
 from tinyq.reference import Reference
 from tinyq.training.autodiff import training_graphs
-from tinyq.training.learner import trainable_model
+from tinyq.training.learner import Task, trainable_model
 from tinyq.training.schemes import exact_scheme
 
 TOLERANCE = 2e-4  # of a tensor's largest gradient
 
 
 def graphs_of(model, update):
-    model, classifier = trainable_model(model, None)
-    return model, training_graphs(classifier, exact_scheme(classifier, update))
+    model, trainee = trainable_model(model, Task("cross-entropy"))
+    return model, training_graphs(trainee, exact_scheme(trainee, update))
 
 
 def real_loss(network, stored, label, changes):
@@ -40,7 +40,7 @@ def real_loss(network, stored, label, changes):
         if number == len(network.layers) - 1 and len(before) > 1:
             logits = (value + moved[output]).ravel()  # a head is neither rounded nor clamped
         else:
-            moved[output] *= passes
+            moved[output] *= passes | (not layer.is_clamped)
             logits = (real(output, stored[output.index]) + moved[output]).ravel()
     logits = np.append(0, logits) if len(logits) == 1 else logits
     return np.logaddexp.reduce(logits) - logits[label]

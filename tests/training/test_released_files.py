@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import tinyq
-from tinyq.training.classifier import find_classifier
+from tinyq.training.trainee import find_trainee
 
 FOLDER = Path(__file__).parent / "released"
 CHECKPOINT = FOLDER / "tuned.tflite.checkpoint"  # of a run of two epochs that was stopped after one
@@ -21,7 +21,7 @@ def train(*output, **options):
 def test_the_scheme_and_the_checkpoint_give_the_parameters_that_they_gave():
     result = train(start_from=CHECKPOINT, epochs=0)
     assert result.scheme.biases == (0, 2, 3, 9) and result.scheme.weights == {2: 0.5, 3: 0.25, 9: 1}
-    filters = find_classifier(result.model.graph).filters.values()
+    filters = find_trainee(result.model.graph).filters.values()
     parameters = b"".join(tensor.data.tobytes() for node in filters for tensor in node.inputs[1:])
     assert hashlib.sha256(parameters).hexdigest().startswith("d2a21be92ee0b405")
 

@@ -11,16 +11,16 @@ from tinyq.formats.tflite_tree import read_tree, write_tree
 from tinyq.model import load, model_from_bytes
 from tinyq.reference import Reference
 from tinyq.training.autodiff import training_graphs
-from tinyq.training.classifier import find_classifier
-from tinyq.training.learner import Learner, trainable_model
+from tinyq.training.learner import Learner, Task, trainable_model
 from tinyq.training.schemes import exact_scheme
+from tinyq.training.trainee import find_trainee
 from tinyq.workflows.inputs import seeded_inputs
 from tinyq.workflows.train import train
 
 
 def after_steps(model, update, classes, count):
-    model, classifier = trainable_model(model, classes)
-    learner = Learner(model, training_graphs(classifier, exact_scheme(classifier, update)))
+    model, trainee = trainable_model(model, Task("cross-entropy", classes))
+    learner = Learner(model, training_graphs(trainee, exact_scheme(trainee, update)))
     reference, samples = Reference(learner.graphs.train), seeded_inputs(model.graph.inputs, count, seed=0)
     for step, sample in enumerate(zip(*samples, strict=True)):
         values = reference.trace([*sample, np.int32([step % 2]), np.float32([0.2])])
@@ -47,7 +47,7 @@ def test_the_file_holds_what_was_learnt_and_interpreters_run_it(define, classes)
 
 
 def filter_weights(model):
-    return {index: node.inputs[1].data for index, node in find_classifier(model.graph).filters.items()}
+    return {index: node.inputs[1].data for index, node in find_trainee(model.graph).filters.items()}
 
 
 def test_only_the_named_shares_change(tmp_path):
@@ -103,9 +103,9 @@ UNTRAINABLE = {
 }
 ONLY_A_NEW_HEAD_TRAINS = {
     "outputs independently": ("ecg_autoencoder", "hps_shared_tiled"),
-    "MUL. blocks": ("cifar_image_recognition", "arrhythmia", "attention", "gru_unrolled", "mobilenetv3_block"),
+    "blocks the gradient": ("attention",),
+    "MINIMUM. blocks": ("arrhythmia",),
     "PRELU. blocks": ("dilated_grouped",),
-    "TANH. blocks": ("dynamic_batch",),
 }
 
 

@@ -97,7 +97,7 @@ def test_a_scheme_saved_on_windows_is_read(tmp_path):
 def test_a_layer_that_blocks_the_gradient_is_named_and_a_budget_stops_short_of_it():
     model = build(blocked)[1]
     data = labelled(model, 6, 3)
-    with pytest.raises(RequestError, match=r"layer 1 \(TANH\) blocks the gradient"):
+    with pytest.raises(RequestError, match=r"layer 1 \(SOFTMAX\) blocks the gradient"):
         tinyq.train(model, data, update="biases")
     assert tinyq.train(model, data, ram_budget="1M", epochs=1).scheme.weights == {2: 1.0, 3: 1.0}
 

@@ -103,4 +103,7 @@ sampling = together(samples, seed)
 
 update = click.option("--update", metavar="SCHEME", help="Train on the device: head, biases, all or a scheme file.")
 classes = click.option("--classes", type=click.IntRange(min=2), metavar="N", help="Train a new head of N classes.")
-training = together(update, classes)
+add_classes = click.option("--add-classes", type=click.IntRange(min=1), metavar="N", help="Give the head N more.")
+loss = choice("--loss", options.LOSSES, "mse is for real values, binary for several labels at once.")
+task = together(loss, classes, add_classes)
+training = together(update, task)

@@ -57,12 +57,12 @@ def device(info: DeviceInfo) -> Facts:
     return [*facts, ("Caches", info.caches)] if info.caches else facts
 
 
-def time(instructions: int | None, cycles: int | None, info: DeviceInfo) -> Facts:
+def time(instructions: int | None, cycles: int | None, info: DeviceInfo, label: str = "One run") -> Facts:
     parts = [] if instructions is None else [count(instructions, "instruction")]
     if cycles is not None:
         duration = f" ({cycles / info.clock_hz * 1e3:,.2f} ms)" if info.clock_hz else ""
         parts.append(f"{cycles:,} {'measured' if info.cycles_measured else 'estimated'} cycles{duration}")
-    return [("One run", ", ".join(parts))] if parts else []
+    return [(label, ", ".join(parts))] if parts else []
 
 
 def memory(
@@ -97,7 +97,8 @@ def estimate(basis: Estimate | None) -> Facts:
 
 
 def profile(found: Profile) -> Facts:
-    uncounted = [("One run", "not counted on this device; use a target of the built-in emulator, or a real board")]
+    label = "One step" if found.trains else "One run"
+    uncounted = [(label, "not counted on this device; use a target of the built-in emulator, or a real board")]
     notes = estimate(found.estimate)
     if found.cycles is None and found.instructions is not None:
         notes.append(("Estimate", "none, since tinyq has no model of the cycles of this core with this memory"))
@@ -109,8 +110,10 @@ def profile(found: Profile) -> Facts:
         notes.insert(0, ("Flash waits", f"{waits:,} of those cycles ({waits / found.cycles:.1%})"))
     return [
         *device(found.device),
-        *(time(found.instructions, found.cycles, found.device) or uncounted),
+        *trains(found.trains),
+        *(time(found.instructions, found.cycles, found.device, label) or uncounted),
         *notes,
+        *time(found.run_instructions, found.run_cycles, found.device),
         *memory(found.program, found.stack_bytes, found.device.flash_bytes),
     ]
 

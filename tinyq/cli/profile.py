@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 @options.name
 @options.planning
 @options.loading
+@options.training
 @options.sampling
 @options.as_json
 def profile(
@@ -40,7 +41,7 @@ def profile(
 ) -> None:
     """Show each of MODEL's layers with its instructions, cycles, time, MACs, RAM and flash.
 
-    With INPUTS, also the share of its outputs that saturate on them.
+    With INPUTS, also the share of its outputs that saturate on them. With --update, a training step is shown.
 
     \b
     Example:

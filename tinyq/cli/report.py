@@ -46,6 +46,7 @@ def report_html(found: Profile) -> str:
     for layer in found.layers:
         by_kind[layer.kind] += work[layer.index]
     colours = {kind: f"c{rank}" for rank, (kind, _) in enumerate(by_kind.most_common(_COLOURS))}
+    plan = found.program.routines["train" if found.trains else "run"].plan
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -76,8 +77,8 @@ def report_html(found: Profile) -> str:
         waits=_bars(found.layers, colours, lambda layer: layer.flash_wait_cycles or 0, _compact),
         flash=_bars(found.layers, colours, lambda layer: layer.flash_bytes or 0, _compact),
         saturation=_bars(found.layers, colours, lambda layer: layer.saturated or 0, "{:.0%}".format, least_top=0.05),
-        arena=_arena_map(found.program.routines["run"].plan, colours),
-        peak=found.program.routines["run"].plan.peak,
+        arena=_arena_map(plan, colours),
+        peak=plan.peak,
         stage_name=_stage_name,
     )
 

@@ -42,7 +42,7 @@ def run(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Compute MODEL's outputs for INPUTS, and its accuracy where they have labels.
+    """Compute MODEL's outputs for INPUTS, and its accuracy or error where they have labels or targets.
 
     INPUTS is an .npz, .npy, .bin or .csv file, an image, or a folder of images with a subfolder for each class.
 
@@ -63,7 +63,8 @@ def run(
         results = run(loaded, data, progress=progress, **options.given(settings))
     if output:
         results.write(output)
-    _warn_of_labels(data, class_count(loaded.graph.outputs[0]))
+    if results.mean_squared_error is None or data.labels is not None:
+        _warn_of_labels(data, class_count(loaded.graph.outputs[0]))
     if as_json:
         fields = vars(results) | {"outputs": None if output else results.outputs}
         print_json({"samples": len(data), **fields, "classes": data.class_names})
@@ -110,6 +111,8 @@ def _facts(results: Results, data: Samples) -> phrases.Facts:
         facts.append(("Classes", ", ".join(f"{number} {name}" for number, name in enumerate(data.class_names))))
     if results.accuracy is not None:
         facts.append(("Accuracy", phrases.accuracy(results.accuracy, len(data))))
+    if results.mean_squared_error is not None:
+        facts.append(("Error", f"{results.mean_squared_error:.4g}: the mean square, against y"))
     if results.test_accuracy is not None and data.is_test is not None:
         facts.append(("Held out", phrases.accuracy(results.test_accuracy, int(data.is_test.sum()))))
     return facts + [("Rounding", str(distance)) for distance in results.rounding_distances]

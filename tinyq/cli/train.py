@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tinyq.cli import options
-from tinyq.cli.output import print_facts, print_json, printable, progress_bar, size
+from tinyq.cli.output import print_facts, print_json, print_table, printable, progress_bar, say, size
 from tinyq.errors import ToolError
 from tinyq.targets import TARGET_NAMES
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 @click.argument("data", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", required=True, help="The .tflite file to write.")
 @click.option("--update", metavar="SCHEME", help="What learns: head, biases, all or a scheme file.  [default: head]")
-@options.classes
+@options.task
 @click.option("--epochs", type=click.IntRange(min=0), metavar="N", help="Passes over the data.  [default: 10]")
 @click.option("--learning-rate", type=float, metavar="RATE", help="At the start; it falls to 0.  [default: 0.2]")
 @click.option("--ram-budget", metavar="SIZE", help="Train as much as fits in this RAM, such as 96K.")
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 @options.device
 @options.as_json
 def train(model: Path, data: Path, output: Path, as_json: bool, **settings: Any) -> None:
-    """Fine-tune the classifier MODEL on the labelled samples in DATA.
+    """Fine-tune MODEL on the samples in DATA, whose `y` holds labels or targets.
 
     Samples marked in `is_test` are held out, or else a fifth of them. The same command resumes a broken run.
 
@@ -49,6 +49,7 @@ def train(model: Path, data: Path, output: Path, as_json: bool, **settings: Any)
     \b
     Example:
       tinyq train kws.tflite digits.npz -o tuned.tflite --update biases --classes 10
+      tinyq train autoencoder.tflite healthy.npz -o tuned.tflite --loss mse
     """
     from tinyq.workflows.train import checkpoint_path, train
 
@@ -67,12 +68,30 @@ def train(model: Path, data: Path, output: Path, as_json: bool, **settings: Any)
         fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
         print_json(fields | {"model": model, "output": output})
     else:
+        _print_classes(result)
         print_facts(_facts(result, output))
 
 
 def _show_epoch(epoch: Epoch) -> None:
     accuracy = "" if epoch.accuracy is None else f", held-out accuracy {epoch.accuracy:.1%}"
-    click.echo(f"Epoch {epoch.number}: loss {epoch.loss:.4f}{accuracy}", err=True)
+    error = "" if epoch.mean_squared_error is None else f", held-out error {epoch.mean_squared_error:.4g}"
+    click.echo(f"Epoch {epoch.number}: loss {epoch.loss:.4f}{accuracy}{error}", err=True)
+
+
+def _print_classes(result: Training) -> None:
+    if not result.by_class:
+        return
+    rows = [
+        (
+            f"{row.number} {row.name or ''}".strip(),
+            row.training_samples,
+            row.held_out_samples,
+            *("unknown" if share is None else f"{share:.1%}" for share in (row.accuracy_before, row.accuracy)),
+        )
+        for row in result.by_class
+    ]
+    print_table(["Class", ">Trained on", ">Held out", ">Before", ">After"], rows)
+    say()
 
 
 def _facts(result: Training, output: Path) -> list[tuple[str, str]]:
@@ -84,5 +103,10 @@ def _facts(result: Training, output: Path) -> list[tuple[str, str]]:
         facts.append(("RAM", f"{size(result.ram_bytes)} of arena and state"))
     if result.accuracy is not None:
         change = f"{result.accuracy_before:.1%} before, {result.accuracy:.1%} after"
-        facts.append(("Accuracy", f"{change}, on {result.held_out_samples:,} held-out samples"))
+        untested = sum(row.accuracy is None for row in result.by_class)
+        gap = f", which lack {untested} of the {len(result.by_class)} classes" if untested else ""
+        facts.append(("Accuracy", f"{change}, on {result.held_out_samples:,} held-out samples{gap}"))
+    if result.mean_squared_error is not None:
+        change = f"{result.mean_squared_error_before:.4g} before, {result.mean_squared_error:.4g} after"
+        facts.append(("Error", f"{change}: the mean square, on {result.held_out_samples:,} held-out samples"))
     return [*facts, ("Wrote", str(output))]

@@ -28,6 +28,7 @@ class Samples:
     class_names: tuple[str, ...] = ()  # where the labels were words
     has_targets: bool = False  # there was a `y`, of classes or not
     doubts: tuple[str, ...] = ()  # about whether the data was read as it was meant
+    targets: Array | None = None  # `y` as real values, a row for each sample, where it holds numbers
 
     def __len__(self) -> int:
         return len(self.inputs[0])
@@ -35,8 +36,9 @@ class Samples:
     def first(self, count: int | None) -> "Samples":
         if count is not None and count < 1:
             raise RequestError(f"cannot use {count} samples; ask for at least 1")
-        labels, is_test = (None if array is None else array[:count] for array in (self.labels, self.is_test))
-        return replace(self, inputs=[array[:count] for array in self.inputs], labels=labels, is_test=is_test)
+        labels, is_test, targets = (x if x is None else x[:count] for x in (self.labels, self.is_test, self.targets))
+        inputs = [array[:count] for array in self.inputs]
+        return replace(self, inputs=inputs, labels=labels, is_test=is_test, targets=targets)
 
 
 def read_samples(source: SampleSource, tensors: Sequence[Tensor]) -> Samples:
@@ -70,7 +72,9 @@ def _check(arrays: Mapping[str, Any], tensors: Sequence[Tensor]) -> Samples:
         raise RequestError(f"the inputs have {' and '.join(map(str, counts))} samples; give each the same number")
     labels, class_names = class_labels(_array(arrays, "y"), counts[0]) if "y" in arrays else (None, ())
     is_test = held_out(_array(arrays, "is_test"), counts[0]) if "is_test" in arrays else None
-    return Samples(inputs, labels, is_test, class_names, "y" in arrays, tuple(doubts))
+    y = _array(arrays, "y") if "y" in arrays else None
+    targets = y.reshape(counts[0], -1).astype(np.float64) if y is not None and y.dtype.kind in "biuf" else None
+    return Samples(inputs, labels, is_test, class_names, y is not None, tuple(doubts), targets)
 
 
 def _input_key(arrays: Mapping[str, Any], index: int, count: int) -> str:

@@ -23,7 +23,7 @@ from tinyq.layers.scaling import (
     scale_ratio,
     stored,
 )
-from tinyq.ops.elementwise import Slopes
+from tinyq.ops.elementwise import Leak, Slopes
 
 Unary = Callable[[Expr], Expr]
 UnaryLayer = Callable[[Builder, Tensor, Output], Tensor]
@@ -59,17 +59,18 @@ def _rectifier(b: Builder, source: Tensor, output: Tensor, activation: str) -> T
 
 def leaky_relu(b: Builder, source: Tensor, wanted: Output, *, alpha: float) -> Tensor:
     require(math.isfinite(alpha), "alpha is finite", alpha)
+    output = b.output(wanted, source.shape, source)
+    if source.dtype == np.float32:
+        return b.map(lambda x: select(x > 0, x, x * alpha), [source], output, Leak(alpha))
+    require_symmetric(source, output)
 
-    def quantized(b: Builder, source: Tensor, output: Tensor) -> Tensor:
-        def leaky(x: Expr) -> Expr:
-            value = centred(x, source)
-            below = rescale(value, _ratio(b, source, output, abs(alpha)))
-            above = rescale(value, _ratio(b, source, output))
-            return stored(select(value < 0, 0 - below if alpha < 0 else below, above), output)
+    def leaky(x: Expr) -> Expr:
+        value = centred(x, source)
+        below = rescale(value, _ratio(b, source, output, abs(alpha)))
+        above = rescale(value, _ratio(b, source, output))
+        return stored(select(value < 0, 0 - below if alpha < 0 else below, above), output)
 
-        return b.map(leaky, [source], output)
-
-    return unary(lambda x: select(x > 0, x, x * alpha), quantized)(b, source, wanted)
+    return b.map(leaky, [source], output, Leak(alpha))
 
 
 def _absolute(b: Builder, source: Tensor, output: Tensor) -> Tensor:

@@ -28,7 +28,14 @@ class ScaledProduct:
     requantization: Requantization
 
 
-Meaning = Slopes | ScaledProduct
+@dataclass(frozen=True)
+class Leak:
+    """Says that, in real units, the output is the input, times `alpha` where that is negative."""
+
+    alpha: float
+
+
+Meaning = Slopes | ScaledProduct | Leak
 
 
 class Bitmask(Tensor):

@@ -1,4 +1,4 @@
-"""Builds the "run" and "train" graphs of a classifier."""
+"""Builds the "run" and "train" graphs of a model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,22 +12,21 @@ from tinyq.graph import Array, Graph, Node, Tensor, constant
 from tinyq.layers.builder import Builder
 from tinyq.ops.convolution import Depthwise
 from tinyq.ops.fpreq import masked
-from tinyq.ops.movement import Pad, Strided
 from tinyq.ops.training.backward import FilterGradient
 from tinyq.ops.training.descent import Descent, mixed
-from tinyq.ops.training.loss import CrossEntropy
 from tinyq.training.channels import join_channels, take_channels
-from tinyq.training.classifier import Classifier, is_trainable
 from tinyq.training.forward import Saved, float_filter, masked_node, quantized_filter
-from tinyq.training.gradients import input_gradient, like, passes_gradient, scaled
+from tinyq.training.gradients import input_gradient, like, passes_gradient, real, scaled
+from tinyq.training.losses import add_loss
 from tinyq.training.parameters import Parameters, split_parameters
+from tinyq.training.trainee import Trainee, is_trainable
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingGraphs:
-    """`train` takes the model's inputs, a label and a learning rate, and gives the loss and the predicted class."""
+    """`train` takes the model's inputs, a label or targets, and a learning rate. It gives the loss first."""
 
-    classifier: Classifier
+    trainee: Trainee
     scheme: Scheme
     run: Graph
     train: Graph
@@ -40,12 +39,12 @@ class TrainingGraphs:
         return [self.steps, *(tensor for layer in self.trained for tensor in layer.state)]
 
 
-def training_graphs(classifier: Classifier, scheme: Scheme) -> TrainingGraphs:
-    path = gradient_path(classifier, scheme.biases)
+def training_graphs(trainee: Trainee, scheme: Scheme) -> TrainingGraphs:
+    path = gradient_path(trainee, scheme.biases)
     for node in reversed(path):
         if not passes_gradient(node):
             remedy = "train only the layers after it, with --update head or a scheme file"
-            is_last = node in gradient_path(classifier, [classifier.head.layer.index])
+            is_last = node in gradient_path(trainee, [trainee.head.layer.index])
             raise RequestError(f"{node.layer} blocks the gradient; {'end the model before it' if is_last else remedy}")
     layers = {
         node: split_parameters(node, node.layer.index in scheme.biases, scheme.weights.get(node.layer.index, 0))
@@ -54,18 +53,18 @@ def training_graphs(classifier: Classifier, scheme: Scheme) -> TrainingGraphs:
     }
     trained = {node: layer for node, layer in layers.items() if layer.state}
     steps = Tensor("steps", (1,), np.dtype(np.uint32), initial=np.zeros(1, np.uint32))
-    run = _run_graph(classifier.graph, trained)
-    train = _TrainingStep(classifier, path, layers).graph(steps)
-    return TrainingGraphs(classifier, scheme, run, train, tuple(trained.values()), steps)
+    run = _run_graph(trainee.graph, trained)
+    train = _TrainingStep(trainee, path, layers).graph(steps)
+    return TrainingGraphs(trainee, scheme, run, train, tuple(trained.values()), steps)
 
 
-def gradient_path(classifier: Classifier, trained: Iterable[int]) -> list[Node]:
-    """The nodes between those layers and the logits."""
-    reached = {classifier.filters[index].output for index in trained}
-    for node in classifier.body:
+def gradient_path(trainee: Trainee, trained: Iterable[int]) -> list[Node]:
+    """The nodes between those layers and the scores."""
+    reached = {trainee.filters[index].output for index in trained}
+    for node in trainee.body:
         if reached.intersection(node.inputs):
             reached.update(node.outputs)
-    return [node for node in classifier.body if node.output in reached]
+    return [node for node in trainee.body if node.output in reached]
 
 
 def _run_graph(graph: Graph, trained: dict[Node, Parameters]) -> Graph:
@@ -80,53 +79,40 @@ def _run_graph(graph: Graph, trained: dict[Node, Parameters]) -> Graph:
 
 
 class _TrainingStep:
-    def __init__(self, classifier: Classifier, path: list[Node], layers: dict[Node, Parameters]) -> None:
-        self.classifier, self.path, self.layers = classifier, path, layers
-        self.b = Builder(classifier.head.layer)
+    def __init__(self, trainee: Trainee, path: list[Node], layers: dict[Node, Parameters]) -> None:
+        self.trainee, self.path, self.layers = trainee, path, layers
+        self.b = Builder(trainee.head.layer)
         self.saved: dict[Node, Saved] = {}
         self.gradients: dict[Tensor, Tensor] = {}
         self.wanted = {node.output for node in path}
-        self.label = Tensor("label", (1,), np.dtype(np.int32))
         self.rate = Tensor("learning_rate", (1,), np.dtype(np.float32))
         self.key = Tensor("key", (1,), np.dtype(np.uint32))
 
     def graph(self, steps: Tensor) -> Graph:
-        outputs = self._loss(self._forward())
+        loss = add_loss(self.b, self.trainee, self._forward())
+        self.gradients[self.trainee.scores] = loss.gradient
         self.b.map_several(lambda count: [count + 1, mixed(count)], [steps], [steps, self.key])
         for node in reversed(self.path):
             self.b.layer = node.layer
             self._backward(node, self.gradients[node.output])
-        return Graph(tuple(self.b.nodes), (*self.classifier.graph.inputs, self.label, self.rate), outputs)
+        return Graph(tuple(self.b.nodes), (*self.trainee.graph.inputs, loss.answer, self.rate), loss.outputs)
 
     def _forward(self) -> Tensor:
-        """Returns the real logits."""
-        b, stored = self.b, self.classifier.logits
-        logits = Tensor("logits", stored.shape, np.dtype(np.float32))
-        for node in self.classifier.body:
+        """Returns the real scores."""
+        b, stored = self.b, self.trainee.scores
+        scores = Tensor("scores", stored.shape, np.dtype(np.float32))
+        for node in self.trainee.body:
             b.layer = node.layer
             if node in self.layers and node.output is stored:
-                self.saved[node] = float_filter(b, self.layers[node], logits)
-                return logits
+                self.saved[node] = float_filter(b, self.layers[node], scores)
+                return scores
             if node in self.layers:
                 self.saved[node] = quantized_filter(b, self.layers[node], masked=True)
             elif node.output in self.wanted:
                 self.saved[node] = masked_node(b, node)
             else:
                 b.nodes.append(node)
-        assert stored.quantization
-        scale, zero_point = stored.quantization.scale, stored.quantization.zero_point
-        return b.map(lambda q: (q.cast(np.int32) - zero_point).cast(np.float32) * scale, [stored], logits)
-
-    def _loss(self, logits: Tensor) -> tuple[Tensor, Tensor]:
-        b, stored = self.b, self.classifier.logits
-        if stored.size == 1:  # the logistic function is the softmax of zero and its argument
-            logits = b.emit(Pad(((1, 0),), 0.0), [b.reshape(logits, (1,))], b.temporary("logits", (2,), np.float32))
-        outputs = Tensor("loss", (1,), np.dtype(np.float32)), Tensor("prediction", (1,), np.dtype(np.int32))
-        gradient, *_ = b.emit_several(CrossEntropy(), [logits, self.label], [like(b, logits), *outputs])
-        if stored.size == 1:
-            gradient = b.emit(Strided(1, (1,), (1,)), [gradient], like(b, stored))
-        self.gradients[stored] = gradient
-        return outputs
+        return b.map(lambda q: real(q, stored), [stored], scores)
 
     def _backward(self, node: Node, gradient: Tensor) -> None:
         if node in self.layers:
@@ -141,7 +127,7 @@ class _TrainingStep:
     def _through_filter(self, layer: Parameters, gradient: Tensor) -> None:
         """The bias comes first, so that a depthwise gradient can work in place. Weights change after they are read."""
         b, node, saved = self.b, layer.node, self.saved[layer.node]
-        is_head = node is self.classifier.head
+        is_head = node is self.trainee.head
         gradient = scaled(b, gradient, constant("weight_scales", layer.weight_scales), saved.mask)
         if layer.bias.is_state:
             self._descend(layer.bias_descent(is_head), layer.bias, gradient, layer.reciprocal_scales)

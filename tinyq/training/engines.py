@@ -16,7 +16,7 @@ class Engine(Protocol):
     description: str
 
     def step(self, inputs: Sequence[Array]) -> float:
-        """Takes one sample, its label and the learning rate, and returns the loss."""
+        """Takes one sample, its label or targets and the learning rate, and returns the loss."""
 
     def state(self) -> State: ...
 

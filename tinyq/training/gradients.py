@@ -9,27 +9,55 @@ from typing import Any
 
 import numpy as np
 
-from tinyq.formula.expression import Expr
-from tinyq.graph import Node, Tensor, constant
+from tinyq.formula import float_math
+from tinyq.formula.expression import Expr, Formula, literal, lookup, select
+from tinyq.graph import Node, Shape, Tensor, constant
 from tinyq.layers.builder import Builder
 from tinyq.ops.convolution import Depthwise
-from tinyq.ops.elementwise import Map, ScaledProduct
+from tinyq.ops.elementwise import Leak, Map, ScaledProduct, Slopes
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, c_order_strides
 from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.reduction import Maximum, Sum
 from tinyq.ops.training.backward import FilterGradient, MaxPoolGradient, Scatter, shortened
 from tinyq.ops.window import Axis, Window
-from tinyq.training.classifier import is_trainable
+from tinyq.training.trainee import is_trainable
+
+_SMALLEST_SLOPE = 2.0**-30  # so that no gradient becomes subnormal
+_ALL_BYTES = np.arange(256, dtype=np.uint8).view(np.int8)
+Slope = Callable[[Expr], Expr]
+
+
+def _tanh_slope(x: Expr) -> Expr:
+    value = float_math.tanh(x)
+    return 1 - value * value
+
+
+def _hard_swish_slope(x: Expr) -> Expr:
+    return select(x < -3, 0.0, select(x > 3, 1.0, x * (1 / 3) + 0.5))
+
+
+_SLOPES_BY_KIND: dict[str, Slope] = {
+    "LOGISTIC": lambda x: _tanh_slope(x * 0.5) * 0.25,
+    "TANH": _tanh_slope,
+    "HARD_SWISH": _hard_swish_slope,
+}
 
 
 def passes_gradient(node: Node) -> bool:
     op = node.op
     if isinstance(op, Map):
-        is_broadcast = any(t.is_activation and t.size != node.output.size for t in node.inputs)
-        return _slopes(op, node) is not None and len(node.outputs) == 1 and not is_broadcast
+        is_known = op.meaning is not None or node.layer.kind in (*_SLOPES_BY_KIND, "QUANTIZE", "DEQUANTIZE")
+        return is_known and len(node.outputs) == 1
     if isinstance(op, MaxPool | Maximum | AveragePool) and node.output.dtype != np.int8:
         return False
     return is_trainable(node) or type(op) in _RULES
+
+
+def real(stored: Expr, tensor: Tensor) -> Expr:
+    if tensor.dtype.kind == "f":
+        return stored
+    assert tensor.quantization
+    return (stored.cast(np.int32) - tensor.quantization.zero_point).cast(np.float32) * tensor.quantization.scale
 
 
 def scaled(b: Builder, gradient: Tensor, factors: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -43,26 +71,48 @@ def scaled(b: Builder, gradient: Tensor, factors: Tensor, mask: Tensor | None = 
 
 def input_gradient(b: Builder, node: Node, index: int, gradient: Tensor) -> Tensor:
     """The gradient of one of the node's inputs, from its output's."""
-    return b.reshape(_RULES[type(node.op)](b, node.op, node, index, gradient), node.inputs[index].shape)
+    rule = _RULES[Map if isinstance(node.op, Map) else type(node.op)]
+    return b.reshape(rule(b, node.op, node, index, gradient), node.inputs[index].shape)
 
 
 def like(b: Builder, tensor: Tensor) -> Tensor:
     return b.temporary("gradient", tensor.shape, np.float32)
 
 
-def _slopes(op: Map, node: Node) -> tuple[float, ...] | None:
-    """A product is linear too, if one of its factors is a constant number."""
-    if not isinstance(op.meaning, ScaledProduct):
-        return op.meaning.weights if op.meaning else None
-    factors = [t.real(t.data).item() if t.data is not None and t.size == 1 else None for t in reversed(node.inputs)]
-    return tuple(factor or 0.0 for factor in factors) if factors.count(None) == 1 else None
+def _map(b: Builder, op: Map, node: Node, index: int, gradient: Tensor) -> Tensor:
+    source, meaning = node.inputs[index], op.meaning
+    if isinstance(meaning, ScaledProduct):
+        other = node.inputs[1 - index]
+        gradient = b.map(lambda g, x: g * real(x, other), [gradient, other], like(b, gradient))
+    elif isinstance(meaning, Slopes) and meaning.weights[index] != 1:
+        gradient = b.map(lambda g: g * meaning.weights[index], [gradient], like(b, gradient))
+    elif isinstance(meaning, Leak):
+        gradient = _times_slope(b, gradient, source, lambda x: select(x > 0, literal(1, np.float32), meaning.alpha))
+    elif node.layer.kind in _SLOPES_BY_KIND:
+        gradient = _times_slope(b, gradient, source, _SLOPES_BY_KIND[node.layer.kind])
+    return _summed_to(b, gradient, op.input_shapes(node)[index])
 
 
-def _linear(b: Builder, op: Map, node: Node, index: int, gradient: Tensor) -> Tensor:
-    slopes = _slopes(op, node)
-    assert slopes
-    slope = slopes[index]
-    return gradient if slope == 1 else b.map(lambda g: g * slope, [gradient], like(b, gradient))
+def _times_slope(b: Builder, gradient: Tensor, source: Tensor, slope: Slope) -> Tensor:
+    def slope_at(stored: Expr) -> Expr:
+        value = slope(real(stored, source))
+        return select(float_math.absolute(value) < _SMALLEST_SLOPE, 0.0, value)
+
+    operands = [gradient, b.reshape(source, gradient.shape)]
+    if source.dtype != np.int8:
+        return b.map(lambda g, x: g * slope_at(x), operands, like(b, gradient))
+    (table,) = Formula.of(slope_at, x=np.int8).evaluate(_ALL_BYTES)
+    return b.map(lambda g, x: g * lookup(table, x.cast(np.uint8)), operands, like(b, gradient))
+
+
+def _summed_to(b: Builder, gradient: Tensor, shape: Shape) -> Tensor:
+    """An element that was broadcast gets the sum of what its copies get."""
+    for axis, (length, own) in enumerate(zip(gradient.shape, shape, strict=True)):
+        if own != length:
+            before, after = gradient.shape[:axis], gradient.shape[axis + 1 :]
+            total = b.temporary("gradient", (*before, 1, *after), np.float32)
+            gradient = b.emit(Sum(math.prod(before), length, math.prod(after)), [gradient], total)
+    return gradient
 
 
 def _reshape(b: Builder, op: Reshape, node: Node, index: int, gradient: Tensor) -> Tensor:
@@ -112,7 +162,7 @@ def _average_pool(b: Builder, op: AveragePool, node: Node, index: int, gradient:
 
 
 _RULES: dict[type, Callable[[Builder, Any, Node, int, Tensor], Tensor]] = {
-    Map: _linear,
+    Map: _map,
     Reshape: _reshape,
     Strided: _strided,
     Pad: _pad,

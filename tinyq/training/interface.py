@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from tinyq.codegen.unit import c_comment, initializer
+import numpy as np
+
+from tinyq.codegen.unit import c_comment, c_literal, initializer
 from tinyq.formats.checkpoint import HASH_BYTES, NO_RUN, OVERHEAD_BYTES, Checkpoint
 from tinyq.ops.training.descent import LARGEST_RATE
 from tinyq.program import Program
@@ -21,16 +23,16 @@ class TrainingInterface:
 
     def _declarations(self, name: str) -> str:
         macro, graphs = name.upper(), self.learner.graphs
+        trainee = graphs.trainee
+        count = f"CLASSES {trainee.classes}" if trainee.takes_labels else f"TARGETS {trainee.scores.size}"
         return f"""
 {c_comment(f"Training changes the {graphs.scheme}.")}
-#define {macro}_CLASSES {graphs.classifier.classes}
+#define {macro}_{count}
 #define {macro}_LEARNING_RATE {DEFAULT_RATE}f /* to start from; lower it toward 0 as training ends */
 #define {macro}_CHECKPOINT_BYTES {self.learner.state_bytes + OVERHEAD_BYTES}
 
-/* Learns from the sample at {name}_train_input0, which it may overwrite. Returns the class that was predicted before
- * the update, and stores the loss unless `loss` is NULL. For a label that is no class, or a rate outside
- * 0 to {LARGEST_RATE:.0f}, it returns -1 and changes nothing. */
-int32_t {name}_learn(void *arena, void *state, int32_t label, float learning_rate, float *loss);
+{self._learn_comment(name)}
+{self._learn_signature(name)};
 
 /* Writes {macro}_CHECKPOINT_BYTES bytes, at any alignment. */
 void {name}_save(const void *state, void *checkpoint);
@@ -43,21 +45,61 @@ int {name}_restore(void *state, const void *checkpoint, size_t size);
 #define {macro}_CHECKPOINT_FOREIGN 3 /* of another model, head or update scheme */
 """
 
+    def _learn_comment(self, name: str) -> str:
+        trainee = self.learner.graphs.trainee
+        if trainee.takes_labels:
+            return f"""\
+/* Learns from the sample at {name}_train_input0, which it may overwrite. Returns the class that was predicted before
+ * the update, and stores the loss unless `loss` is NULL. For a label that is no class, or a rate outside
+ * 0 to {LARGEST_RATE:.0f}, it returns -1 and changes nothing. */"""
+        meaning = "0 or 1" if trainee.loss == "binary" else "the real value that it should have had"
+        rebuilds = " NULL means the sample itself." * trainee.can_rebuild_input
+        return f"""\
+/* Learns from the sample at {name}_train_input0, which it may overwrite. `targets`, outside the arena, has a value for
+ * each output: {meaning}.{rebuilds}
+ * Returns 0, and stores the mean loss before the update unless `loss` is NULL. For a target that is no number, or a
+ * rate outside 0 to {LARGEST_RATE:.0f}, it returns -1 and changes nothing. */"""
+
+    def _learn_signature(self, name: str) -> str:
+        answer = "int32_t label" if self.learner.graphs.trainee.takes_labels else "const float *targets"
+        return f"int32_t {name}_learn(void *arena, void *state, {answer}, float learning_rate, float *loss)"
+
     def _learn(self, program: Program) -> str:
-        name, label = program.name, len(self.learner.graphs.run.inputs)
+        name, trainee = program.name, self.learner.graphs.trainee
+        slot = len(trainee.graph.inputs)
+        if trainee.takes_labels:
+            answer = f"""if (label < 0 || label >= {name.upper()}_CLASSES) return -1;
+    *{name}_train_input{slot}(arena) = label;"""
+        else:
+            answer = f"""for (int32_t i = 0; i < {name.upper()}_TARGETS; i++) {{
+        given.real = {self._target(name)};
+        if ((given.bits & 0x7F800000u) == 0x7F800000u) return -1;
+        {name}_train_input{slot}(arena)[i] = given.real;
+    }}"""
         return f"""
-int32_t {name}_learn(void *arena, void *state, int32_t label, float learning_rate, float *loss) {{
-    union {{ float real; uint32_t bits; }} rate, largest; /* as bits, since -Ofast assumes that there is no NaN */
-    rate.real = learning_rate;
+{self._learn_signature(name)} {{
+    union {{ float real; uint32_t bits; }} given, largest; /* as bits, since -Ofast assumes that there is no NaN */
+    given.real = learning_rate;
     largest.real = {LARGEST_RATE}f;
-    if (label < 0 || label >= {name.upper()}_CLASSES || rate.bits > largest.bits) return -1;
-    *{name}_train_input{label}(arena) = label;
-    *{name}_train_input{label + 1}(arena) = learning_rate;
+    if (given.bits > largest.bits) return -1;
+    {answer}
+    *{name}_train_input{slot + 1}(arena) = learning_rate;
     {name}_train(arena, state);
     if (loss) *loss = *{name}_train_output0(arena);
-    return *{name}_train_output1(arena);
+    return {f"*{name}_train_output1(arena)" if trainee.takes_labels else 0};
 }}
 """
+
+    def _target(self, name: str) -> str:
+        trainee = self.learner.graphs.trainee
+        if not trainee.can_rebuild_input:
+            return "targets[i]"
+        source, own = trainee.graph.inputs[0], f"{name}_train_input0(arena)[i]"
+        if source.dtype.kind != "f" and source.quantization:
+            scale = c_literal(source.quantization.scale, np.float32)
+            own = f"({own} - ({source.quantization.zero_point}))"
+            return f"targets ? targets[i] : (float){own} * {scale}"
+        return f"targets ? targets[i] : (float){own}"
 
     def _checkpoints(self, program: Program) -> str:
         name, macro = program.name, program.name.upper()

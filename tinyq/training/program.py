@@ -11,7 +11,7 @@ from tinyq.program import DoesNotFit, Program, build_program
 from tinyq.targets import Target
 from tinyq.training.autodiff import training_graphs
 from tinyq.training.interface import TrainingInterface
-from tinyq.training.learner import Learner, trainable_model
+from tinyq.training.learner import Learner, Task, trainable_model
 from tinyq.training.schedule import DEFAULT_RATE
 from tinyq.training.schemes import Update, exact_scheme, largest_scheme
 
@@ -19,7 +19,7 @@ from tinyq.training.schemes import Update, exact_scheme, largest_scheme
 def training_program(
     model: Model,
     update: Update | None,
-    classes: int | None,
+    task: Task,
     target: Target | str,
     optimize: str,
     ram_budget: int | None,
@@ -27,11 +27,11 @@ def training_program(
     ram_limit: int | None = None,
 ) -> Program:
     """A budget trims the schemes `biases` and `all` until they fit; a limit only caps the plan."""
-    model, classifier = trainable_model(model, classes)
+    model, trainee = trainable_model(model, task)
 
     @cache
     def build(scheme: Scheme) -> Program:
-        graphs = training_graphs(classifier, scheme)
+        graphs = training_graphs(trainee, scheme)
         routines, interface = {"run": graphs.run, "train": graphs.train}, TrainingInterface(Learner(model, graphs))
         return build_program(
             name, routines, target, optimize, ram_budget, model=model, extension=interface, ram_limit=ram_limit
@@ -44,7 +44,7 @@ def training_program(
             return False
         return True
 
-    return build(exact_scheme(classifier, update) if ram_budget is None else largest_scheme(classifier, update, fits))
+    return build(exact_scheme(trainee, update) if ram_budget is None else largest_scheme(trainee, update, fits))
 
 
 def learner_of(program: Program) -> Learner:
@@ -53,7 +53,15 @@ def learner_of(program: Program) -> Learner:
 
 
 def seeded_training_inputs(program: Program, samples: list[Array], seed: int) -> list[Array]:
-    """The inputs of "train": those of "run", and a seeded label and learning rate for each."""
+    """The inputs of "train": those of "run", and a seeded label or targets and a learning rate for each."""
     random, count = np.random.default_rng(seed), len(samples[0])
-    labels = random.integers(0, learner_of(program).graphs.classifier.classes, (count, 1), np.int32)
-    return [*samples, labels, random.uniform(0, DEFAULT_RATE, (count, 1)).astype(np.float32)]
+    trainee = learner_of(program).graphs.trainee
+    shape = (count, *trainee.scores.shape)
+    if trainee.takes_labels:
+        answers: Array = random.integers(0, trainee.classes, (count, 1), np.int32)
+    elif trainee.loss == "binary":
+        answers = random.integers(0, 2, shape).astype(np.float32)
+    else:
+        low, high = trainee.output_range or (-1, 1)
+        answers = random.uniform(low, high, shape).astype(np.float32)
+    return [*samples, answers, random.uniform(0, DEFAULT_RATE, (count, 1)).astype(np.float32)]

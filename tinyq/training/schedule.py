@@ -34,25 +34,18 @@ class Schedule:
         return self.first_rate * (1 + math.cos(math.pi * step / self.steps)) / 2
 
 
-def make_schedule(samples: Samples, classes: int, epochs: int, learning_rate: float, seed: int) -> Schedule:
-    """Checks the labels and settings too. Without `is_test`, a fifth of each class is held out."""
+def make_schedule(samples: Samples, labels: Array | None, epochs: int, learning_rate: float, seed: int) -> Schedule:
+    """Checks the settings too. Without `is_test`, a fifth is held out: of each class, where there are labels."""
     if not isinstance(epochs, int | np.integer) or not 0 <= epochs * len(samples) < 1 << 32:
         raise RequestError(f"cannot train for {epochs!r} epochs; give a whole number such as {DEFAULT_EPOCHS}")
     if not 0 < learning_rate <= LARGEST_RATE:
         raise RequestError(f"the learning rate must be above 0 and at most {LARGEST_RATE:.0f}, not {learning_rate}")
-    labels, is_test = samples.labels, samples.is_test
-    if labels is None:
-        raise RequestError(f"the data needs labels: in y, a class number from 0 to {classes - 1} for each sample")
-    if len(wrong := np.flatnonzero((labels < 0) | (labels >= classes))):
-        raise RequestError(
-            f"sample {wrong[0]} has label {labels[wrong[0]]}, but the head's classes are 0 to {classes - 1}; "
-            "correct the labels, or train a new head with --classes N"
-        )
+    is_test = samples.is_test
     if is_test is None:
-        shuffled = _random(seed, 0).permutation(len(labels))
-        by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+        shuffled = _random(seed, 0).permutation(len(samples))
+        by_class = shuffled if labels is None else shuffled[np.argsort(labels[shuffled], kind="stable")]
         is_test = np.isin(
-            np.arange(len(labels)), by_class[_SAMPLES_FOR_EACH_HELD_OUT - 1 :: _SAMPLES_FOR_EACH_HELD_OUT]
+            np.arange(len(samples)), by_class[_SAMPLES_FOR_EACH_HELD_OUT - 1 :: _SAMPLES_FOR_EACH_HELD_OUT]
         )
     if is_test.all():
         raise RequestError("is_test holds out every sample; mark those to train on with 0")

@@ -1,4 +1,4 @@
-"""From what the user asked to update to a scheme for this classifier, within a RAM budget if there is one."""
+"""From what the user asked to update to a scheme for this model, within a RAM budget if there is one."""
 
 import os
 from bisect import bisect_left
@@ -9,19 +9,19 @@ from tinyq.errors import RequestError
 from tinyq.formats.scheme import Scheme, read_scheme_file
 from tinyq.ops.convolution import Convolution
 from tinyq.training.autodiff import gradient_path
-from tinyq.training.classifier import Classifier
 from tinyq.training.gradients import passes_gradient
+from tinyq.training.trainee import Trainee
 
 Update = str | os.PathLike[str]
 _SHARES = (0.25, 0.5, 1.0)
 
 
-def exact_scheme(classifier: Classifier, update: Update | None) -> Scheme:
+def exact_scheme(trainee: Trainee, update: Update | None) -> Scheme:
     update = "head" if update is None else update
-    indices = list(classifier.filters)
+    indices = list(trainee.filters)
     if update in ("head", "biases", "all"):
         weights = dict.fromkeys(indices, 1.0) if update == "all" else {}
-        return _scheme(classifier, [] if update == "head" else indices, weights)
+        return _scheme(trainee, [] if update == "head" else indices, weights)
     asked = read_scheme_file(Path(update))
     if isinstance(asked.biases, int) and asked.biases >= len(indices):
         raise RequestError(
@@ -32,27 +32,27 @@ def exact_scheme(classifier: Classifier, update: Update | None) -> Scheme:
         if index not in indices:
             choices = ", ".join(map(str, indices))
             raise RequestError(f"{update} names layer {index}, which has nothing to train; choose among {choices}")
-    return _scheme(classifier, biases, asked.weights)
+    return _scheme(trainee, biases, asked.weights)
 
 
-def largest_scheme(classifier: Classifier, update: Update | None, fits: Callable[[Scheme], bool]) -> Scheme:
+def largest_scheme(trainee: Trainee, update: Update | None, fits: Callable[[Scheme], bool]) -> Scheme:
     """As much of `biases` or `all` as fits, from the head backward: biases first, since they cost the least RAM.
 
     With no `update`, as much of `all` as the gradient can reach. If not even the head fits, the head.
     """
     if update not in ("biases", "all", None):
-        return exact_scheme(classifier, update)
-    indices = list(classifier.filters)
+        return exact_scheme(trainee, update)
+    indices = list(trainee.filters)
     if update is None:
-        indices = [i for i in indices if all(map(passes_gradient, gradient_path(classifier, [i])))]
-    scheme = _last_fitting([_scheme(classifier, indices[-n:], {}) for n in range(1, max(len(indices), 1) + 1)], fits)
+        indices = [i for i in indices if all(map(passes_gradient, gradient_path(trainee, [i])))]
+    scheme = _last_fitting([_scheme(trainee, indices[-n:], {}) for n in range(1, max(len(indices), 1) + 1)], fits)
     if update == "biases":
         return scheme
     ladder = [scheme]
     for index in reversed(scheme.biases[:-1]):
-        op = classifier.filters[index].op
+        op = trainee.filters[index].op
         for share in _SHARES if isinstance(op, Convolution) and op.groups == 1 else (1.0,):
-            ladder.append(_scheme(classifier, scheme.biases, {**ladder[-1].weights, index: share}))
+            ladder.append(_scheme(trainee, scheme.biases, {**ladder[-1].weights, index: share}))
     return _last_fitting(ladder, fits)
 
 
@@ -62,6 +62,6 @@ def _last_fitting(ladder: Sequence[Scheme], fits: Callable[[Scheme], bool]) -> S
     return ladder[max(0, bisect_left(ladder[:-1], True, key=lambda scheme: not fits(scheme)) - 1)]
 
 
-def _scheme(classifier: Classifier, biases: Iterable[int], weights: Mapping[int, float]) -> Scheme:
-    shares = {classifier.head.layer.index: 1.0, **weights}
+def _scheme(trainee: Trainee, biases: Iterable[int], weights: Mapping[int, float]) -> Scheme:
+    shares = {trainee.head.layer.index: 1.0, **weights}
     return Scheme(tuple(sorted({*biases, *shares})), dict(sorted(shares.items())))

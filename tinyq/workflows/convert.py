@@ -31,6 +31,8 @@ def convert(
     board: str | os.PathLike[str] | None = None,
     update: str | os.PathLike[str] | None = None,
     classes: int | None = None,
+    add_classes: int | None = None,
+    loss: str | None = None,
     rounding: str | None = None,
     io: str | None = None,
     outputs: LayerNumbers | None = None,
@@ -45,16 +47,18 @@ def convert(
     loaded = as_model(model, rounding=rounding, io=io, outputs=outputs, layout=layout, audio=audio)
     name = unreserved(loaded.name) if name is None else name
     budget = None if ram_budget is None else size_in_bytes(ram_budget)
-    if classes is not None and update is None:
-        raise RequestError("a new head has to be trained; give --update as well as --classes")
+    for flag, value in (("--classes", classes), ("--add-classes", add_classes), ("--loss", loss)):
+        if value is not None and update is None:
+            raise RequestError(f"{flag} is for a model that trains; give --update as well")
     core, found = choose_target(target, board)
     limit = found.ram_bytes if found else None
     try:
         if update is None:
             return build_program(name, {"run": loaded.graph}, core, optimize, budget, model=loaded, ram_limit=limit)
+        from tinyq.training.learner import Task
         from tinyq.training.program import training_program
 
-        return training_program(loaded, update, classes, core, optimize, budget, name, limit)
+        return training_program(loaded, update, Task(loss, classes, add_classes), core, optimize, budget, name, limit)
     except DoesNotFit as error:
         if found and error.budget_bytes == limit:
             raise DoesNotFit(error.smallest_bytes, error.budget_bytes, found.name) from None

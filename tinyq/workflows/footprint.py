@@ -1,7 +1,7 @@
 """What each layer of a program takes, as far as that is known without running it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -48,14 +48,16 @@ class Peak:
     holders: tuple[Holder, ...]
 
 
-def layer_footprints(program: Program, flash_bytes: int) -> tuple[LayerFootprint, ...]:
-    """Shares out `flash_bytes`, which is the program's estimate or what a build measured."""
-    routines = [program.routines[key] for key in ("features", "run") if key in program.routines]
+def layer_footprints(
+    program: Program, flash_bytes: int, keys: Sequence[str] = ("features", "run")
+) -> tuple[LayerFootprint, ...]:
+    """Shares out `flash_bytes`, which is the program's estimate or what a build measured. `keys` name the routines."""
+    routines = [program.routines[key] for key in keys if key in program.routines]
     nodes = [node for routine in routines for node in routine.graph.nodes]
     macs: Counter[Layer] = Counter()
     for node in nodes:
         macs[node.layer] += node.macs
-    shapes = {node.layer: node.output.shape for node in nodes}
+    shapes = {node.layer: node.output.shape for node in (*nodes, *program.routines["run"].graph.nodes)}
     if listener := program.listener:
         shapes |= {listener.layers[0]: listener.front_end.frame.shape, listener.layers[-1]: listener.input.shape}
     kernels: dict[Layer, dict[str, None]] = {}

@@ -16,6 +16,7 @@ from tinyq.devices.device import Cost, Device, DeviceInfo
 from tinyq.devices.opener import open_device
 from tinyq.errors import RequestError
 from tinyq.formats.samples import SampleSource
+from tinyq.formats.scheme import Scheme
 from tinyq.frontends.audio.clips import Clips, is_sound
 from tinyq.frontends.audio.listener import Listener
 from tinyq.graph import Array, Graph, Layer, Tensor
@@ -51,7 +52,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Profile:
-    """Counts are of one run on the first sample, and are None where the device cannot tell."""
+    """Counts are of one run or training step on the first sample, and are None where the device cannot tell."""
 
     name: str
     target: str
@@ -76,6 +77,9 @@ class Profile:
     hop_instructions: int | None = None  # with audio: of a NAME_listen that does not run the model, if there is one
     hop_cycles: int | None = None
     cycles_per_second: int | None = None  # of sound
+    trains: Scheme | None = None
+    run_instructions: int | None = None  # with a training step: of the same program's NAME_run
+    run_cycles: int | None = None
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,11 @@ def profile(
     clips = choose_clips(program.model, inputs, samples, seed, DEFAULT_SAMPLES)
     source = clips if clips and (inputs is None or is_sound(inputs)) else inputs
     arrays = choose_inputs(model_of(program), source, samples, seed, DEFAULT_SAMPLES)
-    payload = program.payload
+    payload, scheme = program.payload, None
+    if "train" in program.routines:
+        from tinyq.training.program import learner_of, seeded_training_inputs
+
+        scheme, lesson = learner_of(program).graphs.scheme, seeded_training_inputs(program, arrays, seed)
     if modelled:
         modelled.require_target(program.core)
     elif board is None:
@@ -133,10 +141,13 @@ def profile(
         payload, board=board, port=port, emulate=emulate, toolchain=toolchain, cflags=cflags, chip=modelled
     ) as device:
         info, first = device.info, [array[0] for array in arrays]
-        total = run_cost(device, program, first)
+        total, hop, run = run_cost(device, program, first), Cost(), Cost()
         device.reset()
-        pieces, hop = _pieces(device, program, "run", first), Cost()
-        if clips:
+        if scheme:
+            run, (total, pieces) = total, _training(device, program, [array[0] for array in lesson])
+        else:
+            pieces = _pieces(device, program, "run", first)
+        if clips and not scheme:
             hop, total, front_end = _listening(device, program, clips, total)
             pieces = front_end + pieces
     instructions = _by_layer(total, pieces, "instructions")
@@ -154,7 +165,7 @@ def profile(
             flash_wait_cycles=waits.get(layer.index),
             portable_share=_portable_share([piece for piece in pieces if piece.layer.index == layer.index]),
         )
-        for layer in layer_footprints(program, flash_bytes)
+        for layer in layer_footprints(program, flash_bytes, ["train"] if scheme else ["features", "run"])
     )
     return Profile(
         name=program.name,
@@ -179,8 +190,19 @@ def profile(
         estimate=Estimate(modelled.name, modelled.memory, modelled.calibration) if modelled else None,
         hop_instructions=hop.instructions,
         hop_cycles=hop.cycles,
-        cycles_per_second=_cycles_per_second(clips.listener, hop, total) if clips else None,
+        cycles_per_second=_cycles_per_second(clips.listener, hop, total) if clips and not scheme else None,
+        trains=scheme,
+        run_instructions=run.instructions,
+        run_cycles=run.cycles,
     )
+
+
+def _training(device: Device, program: Program, lesson: Sequence[Array]) -> tuple[Cost, list[_Piece]]:
+    routine = program.routines["train"]
+    routine.load(device, lesson)
+    total = device.step(routine.step_range)
+    device.reset()
+    return total, _pieces(device, program, "train", lesson)
 
 
 def _listening(device: Device, program: Program, clips: Clips, run: Cost) -> tuple[Cost, Cost, list[_Piece]]:

@@ -20,7 +20,7 @@ from tinyq.program import Program
 from tinyq.reference import Reference
 from tinyq.workflows.convert import as_program
 from tinyq.workflows.rounding import Distance, distances_from_default
-from tinyq.workflows.scoring import class_count, predict
+from tinyq.workflows.scoring import class_count, mean_squared_error, predict
 
 Progress = Callable[[int, int], None] | None
 
@@ -33,6 +33,7 @@ class Results:
     test_accuracy: float | None  # on the samples marked by `is_test`
     device: DeviceInfo | None  # None for the reference
     rounding_distances: tuple[Distance, ...] = ()  # from the default rounding's outputs, where another was asked for
+    mean_squared_error: float | None = None  # where `y` has a real value for each of output 0's, and is no labels
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Writes an .npz of `output0`, `output1` and so on."""
@@ -118,7 +119,10 @@ def _collect(batches: Iterable[list[Array]], total: int, progress: Progress) -> 
 def _results(outputs: list[Array], graph: Graph, data: Samples, device: DeviceInfo | None) -> Results:
     predictions, classes = predict(graph, outputs[0]), class_count(graph.outputs[0])
     if data.labels is None or (classes and data.labels.max() >= classes):
-        return Results(outputs, predictions, None, None, device)
+        error = None
+        if data.targets is not None and data.targets.size == outputs[0].size:
+            error = mean_squared_error(graph.outputs[0], outputs[0], data.targets)
+        return Results(outputs, predictions, None, None, device, mean_squared_error=error)
     right = predictions == data.labels
     test_accuracy = float(right[data.is_test].mean()) if data.is_test is not None and data.is_test.any() else None
     return Results(outputs, predictions, float(right.mean()), test_accuracy, device)

@@ -1,4 +1,4 @@
-"""Which class a model's first output names."""
+"""Which class a model's first output names, or how far it is from its target."""
 
 import numpy as np
 
@@ -16,6 +16,10 @@ def predict(graph: Graph, outputs: Array) -> Array:
     if class_count(tensor):
         values = values > (0.5 if _is_probability(graph, tensor) else 0)
     return values.astype(np.int64)
+
+
+def mean_squared_error(output: Tensor, stored: Array, targets: Array) -> float:
+    return float(np.mean(np.square(output.real(stored).ravel() - targets.ravel().astype(np.float64))))
 
 
 def class_count(output: Tensor) -> int | None:

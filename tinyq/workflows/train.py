@@ -1,10 +1,12 @@
-"""`tinyq train`: fine-tune a classifier in the reference, on an emulated core or on a board."""
+"""`tinyq train`: fine-tune a model in the reference, on an emulated core or on a board."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,16 +21,17 @@ from tinyq.model import Model, ModelSource, as_model, model_from_bytes
 from tinyq.options import OPTIMIZATIONS
 from tinyq.program import Program
 from tinyq.reference import Reference
+from tinyq.training.answers import read_answers, samples_by_class, warn_of_gaps
 from tinyq.training.autodiff import training_graphs
-from tinyq.training.classifier import ancestors
 from tinyq.training.engines import DeviceEngine, Engine, ReferenceEngine
-from tinyq.training.learner import Learner, State, trainable_model
+from tinyq.training.learner import Learner, State, Task, trainable_model
 from tinyq.training.program import learner_of, training_program
 from tinyq.training.resuming import Keeper, read_checkpoint
 from tinyq.training.schedule import DEFAULT_EPOCHS, DEFAULT_RATE, Schedule, make_schedule
 from tinyq.training.schemes import Update, exact_scheme
+from tinyq.training.trainee import Trainee, ancestors
 from tinyq.workflows.convert import size_in_bytes
-from tinyq.workflows.scoring import predict
+from tinyq.workflows.held_out import Marks, mark
 from tinyq.workflows.targets import choose_target
 
 FilePath = str | os.PathLike[str]
@@ -39,11 +42,22 @@ class Epoch:
     number: int  # from 1
     loss: float  # the mean over the steps of it that this call ran
     accuracy: float | None
+    mean_squared_error: float | None = None
+
+
+@dataclass(frozen=True)
+class ClassResult:
+    number: int
+    name: str | None
+    training_samples: int
+    held_out_samples: int
+    accuracy_before: float | None
+    accuracy: float | None
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """Accuracies are shares of the held-out samples, as tflite-micro computes the file; None if there are none."""
+    """Accuracies and errors are of the held-out samples, as tflite-micro computes the file; None if there are none."""
 
     model: Model = field(repr=False)  # the tuned one; its `data` is the .tflite file
     scheme: Scheme
@@ -56,6 +70,10 @@ class Training:
     epochs: tuple[Epoch, ...]
     accuracy_before: float | None
     accuracy: float | None
+    loss: str
+    by_class: tuple[ClassResult, ...]
+    mean_squared_error_before: float | None
+    mean_squared_error: float | None
 
 
 def checkpoint_path(output: FilePath | None) -> Path | None:
@@ -72,6 +90,8 @@ def train(
     *,
     update: Update | None = None,
     classes: int | None = None,
+    add_classes: int | None = None,
+    loss: str | None = None,
     epochs: int = DEFAULT_EPOCHS,
     learning_rate: float = DEFAULT_RATE,
     seed: int = 0,
@@ -88,7 +108,7 @@ def train(
     progress: Callable[[int, int], None] | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
 ) -> Training:
-    """Trains on labelled samples, one a step, and writes the tuned model to `output`.
+    """Trains on samples with labels or targets, one a step, and writes the tuned model to `output`.
 
     Until it is done, a checkpoint lies beside `output`, and the same call resumes from it unless `restart` is set.
     `update` is "head" by default, or with a `ram_budget` as much as fits. `start_from` is a device's checkpoint.
@@ -99,22 +119,23 @@ def train(
     if output is not None and Path(output).is_dir():
         raise RequestError(f"{output} is a folder; name the .tflite file to write")
     # The host converts a float or uint8 boundary, which spares a device's RAM and its serial line.
-    inner, classifier = trainable_model(source, classes, io="int8")
+    inner, trainee = trainable_model(source, Task(loss, classes, add_classes), io="int8")
     samples = source.read_samples(data)
-    schedule = make_schedule(samples, classifier.classes, epochs, learning_rate, seed)
-    assert samples.labels is not None
-    labelled = [*_inner_inputs(source.graph, inner.graph, samples.inputs), samples.labels.astype(np.int32)]
-    program = _plan(inner, update, target, board, ram_budget)
+    answers = read_answers(trainee, samples, source.graph.inputs[0])
+    schedule = make_schedule(samples, answers if trainee.takes_labels else None, epochs, learning_rate, seed)
+    labelled = [*_inner_inputs(source.graph, inner.graph, samples.inputs), answers]
+    held_out = [array[schedule.held_out] for array in labelled]
+    program = _plan(inner, Task(trainee.loss), update, target, board, ram_budget)
     learner = (
-        learner_of(program)
-        if program
-        else Learner(inner, training_graphs(classifier, exact_scheme(classifier, update)))
+        learner_of(program) if program else Learner(inner, training_graphs(trainee, exact_scheme(trainee, update)))
     )
 
     start = _starting_state(learner, start_from)
     keeper = Keeper(checkpoint_path(output), learner, start, labelled, schedule)
     state = start if restart else keeper.resume()
     first_step, history = int(state[learner.graphs.steps][0]), []
+    warn_of_gaps(trainee, answers[schedule.training])
+    before, after = mark(learner, start, held_out), None
     with ExitStack() as stack:
         engine: Engine = ReferenceEngine(learner.graphs.train, state)
         if program and (target or board):
@@ -128,12 +149,14 @@ def train(
             )
             engine = DeviceEngine(stack.enter_context(device), program, state)
         keeper.save_if_due(lambda: state)
-        for number, loss in _run_epochs(engine, schedule, labelled, first_step, keeper, progress):
+        for number, mean_loss in _run_epochs(engine, schedule, labelled, first_step, keeper, progress):
             state = engine.state()
             keeper.save(state)
-            history.append(Epoch(number, loss, _accuracy(learner, state, labelled, schedule)))
+            after = mark(learner, state, held_out)
+            history.append(Epoch(number, mean_loss, after.accuracy, after.mean_squared_error))
             if on_epoch:
                 on_epoch(history[-1])
+    after = after or mark(learner, state, held_out)
     tuned = learner.tuned_file(state)
     if output is not None:
         write_file(output, tuned)
@@ -148,13 +171,22 @@ def train(
         class_names=samples.class_names,
         resumed_at_step=first_step,
         epochs=tuple(history),
-        accuracy_before=_accuracy(learner, start, labelled, schedule),
-        accuracy=history[-1].accuracy if history else _accuracy(learner, state, labelled, schedule),
+        accuracy_before=before.accuracy,
+        accuracy=after.accuracy,
+        loss=trainee.loss,
+        by_class=_by_class(trainee, samples.class_names, answers, schedule, before, after),
+        mean_squared_error_before=before.mean_squared_error,
+        mean_squared_error=after.mean_squared_error,
     )
 
 
 def _plan(
-    model: Model, update: Update | None, target: str | None, board: str | Path | None, ram_budget: int | str | None
+    model: Model,
+    task: Task,
+    update: Update | None,
+    target: str | None,
+    board: str | Path | None,
+    ram_budget: int | str | None,
 ) -> Program | None:
     """The reference needs no plan, unless one has to choose the scheme."""
     if target is None and board is None and ram_budget is None:
@@ -162,7 +194,7 @@ def _plan(
     core, found = choose_target(target, board)
     limit = found.ram_bytes if found else None
     budget = None if ram_budget is None else size_in_bytes(ram_budget)
-    return training_program(model, update, None, core, OPTIMIZATIONS[0], budget, "model", limit)
+    return training_program(model, update, task, core, OPTIMIZATIONS[0], budget, "model", limit)
 
 
 def _inner_inputs(outer: Graph, inner: Graph, inputs: list[Array]) -> list[Array]:
@@ -176,7 +208,9 @@ def _starting_state(learner: Learner, start_from: FilePath | None) -> State:
     initial = learner.initial_state()
     if start_from is None:
         return initial
-    checkpoint = read_checkpoint(Path(start_from), learner, "give the model, --update and --classes that it came from")
+    checkpoint = read_checkpoint(
+        Path(start_from), learner, "give the model, --update and the classes that it came from"
+    )
     return learner.unpack(checkpoint.state) | {learner.graphs.steps: initial[learner.graphs.steps]}
 
 
@@ -202,9 +236,12 @@ def _run_epochs(
         yield epoch + 1, sum(losses) / len(losses)
 
 
-def _accuracy(learner: Learner, state: State, labelled: list[Array], schedule: Schedule) -> float | None:
-    if not len(schedule.held_out):
-        return None
-    *inputs, labels = (array[schedule.held_out] for array in labelled)
-    graph = model_from_bytes("tuned", learner.tuned_file(state), io="int8").graph
-    return float(np.mean(predict(graph, Reference(graph).run(inputs)[0]) == labels))
+def _by_class(
+    trainee: Trainee, names: Sequence[str], answers: Array, schedule: Schedule, before: Marks, after: Marks
+) -> tuple[ClassResult, ...]:
+    """Empty for outputs that are no classes: real values, or the pixels of a mask."""
+    if trainee.loss == "mse" or trainee.scores.size != (trainee.scores.shape or (1,))[-1]:
+        return ()
+    counts = (samples_by_class(trainee, answers[part]).tolist() for part in (schedule.training, schedule.held_out))
+    rows: Iterator[Any] = zip_longest(names, *counts, before.by_class, after.by_class)
+    return tuple(ClassResult(number, *row) for number, row in enumerate(rows))

@@ -1,11 +1,11 @@
-"""Softmax cross-entropy, with its own exponential and logarithm because no two libraries agree on theirs."""
+"""Cross-entropies, with their own exponential and logarithm because no two libraries agree on theirs."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, Formula, maximum, select
+from tinyq.formula.expression import Expr, Formula, clamp, literal, maximum, select
 from tinyq.formula.float_math import polynomial
 from tinyq.graph import Array, Node, Operator
 from tinyq.ops.training.backward import ordered_sum
@@ -33,6 +33,14 @@ def _loss(logit: Expr, largest: Expr, total: Expr) -> Expr:
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     fraction = ratio * polynomial(ratio * ratio, [2 / n for n in range(11, 0, -2)])
     return ((bits >> 23) - 127).cast(np.float32) * math.log(2) + fraction + (largest - logit)
+
+
+def logistic_loss(logit: Expr, target: Expr) -> tuple[Expr, Expr]:
+    """The cross-entropy of one yes or no, and its gradient: that of a softmax over zero and the logit."""
+    target, largest = clamp(target, 0.0, 1.0), maximum(logit, 0.0)
+    yes = _share(logit, largest)
+    total = yes + _share(literal(0, np.float32), largest)
+    return _loss(logit * target, largest, total), yes / total - target
 
 
 SHARE = Formula.of(_share, logit=np.float32, largest=np.float32)

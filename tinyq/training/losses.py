@@ -1,0 +1,71 @@
+"""The loss of one sample, and its gradient with respect to the real scores."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tinyq.formula.expression import Expr, clamp, select
+from tinyq.graph import Tensor
+from tinyq.layers.builder import Builder
+from tinyq.ops.movement import Pad, Strided
+from tinyq.ops.reduction import Sum
+from tinyq.ops.training.loss import CrossEntropy, logistic_loss
+from tinyq.training.gradients import like
+from tinyq.training.trainee import Trainee
+
+_FLOAT_RANGE = (-(2.0**20), 2.0**20)
+_TYPICAL_STEPS = 40  # the root mean square of a calibrated int8 tensor, roughly
+
+
+@dataclass(frozen=True)
+class Loss:
+    answer: Tensor  # the input that says what the scores should have been: a label, or a target for each
+    gradient: Tensor
+    outputs: tuple[Tensor, ...]  # the loss, and with a label the class that was predicted
+
+
+def add_loss(b: Builder, trainee: Trainee, scores: Tensor) -> Loss:
+    loss = Tensor("loss", (1,), np.dtype(np.float32))
+    if trainee.takes_labels:
+        return _cross_entropy(b, scores, loss)
+    targets = Tensor("targets", scores.shape, np.dtype(np.float32))
+    (low, high), gain = trainee.output_range or _FLOAT_RANGE, _squared_error_gain(trainee)
+
+    def squared_error(score: Expr, target: Expr) -> tuple[Expr, Expr]:
+        """An output that is clamped on its target's side is as near as it can get, and is left alone."""
+        target = clamp(target, 2 * low - high, 2 * high - low)
+        miss = clamp(score, low, high) - target
+        is_stuck = ((score <= low) & (target <= low)) | ((score >= high) & (target >= high))
+        return miss * miss, select(is_stuck, 0.0, (score - target) * gain)
+
+    function = squared_error if trainee.loss == "mse" else logistic_loss
+    terms, gradient = b.map_several(
+        lambda score, target: function(score, _finite(target)), [scores, targets], [like(b, scores), like(b, scores)]
+    )
+    total = b.emit(Sum(1, scores.size, 1), [terms], like(b, loss))
+    return Loss(targets, gradient, (b.map(lambda x: x * (1 / scores.size), [total], loss),))
+
+
+def _cross_entropy(b: Builder, scores: Tensor, loss: Tensor) -> Loss:
+    label, prediction = (Tensor(name, (1,), np.dtype(np.int32)) for name in ("label", "prediction"))
+    logits = scores
+    if scores.size == 1:  # the logistic function is the softmax of zero and its argument
+        logits = b.emit(Pad(((1, 0),), 0.0), [b.reshape(scores, (1,))], b.temporary("logits", (2,), np.float32))
+    gradient, *_ = b.emit_several(CrossEntropy(), [logits, label], [like(b, logits), loss, prediction])
+    if scores.size == 1:
+        gradient = b.emit(Strided(1, (1,), (1,)), [gradient], like(b, scores))
+    return Loss(label, gradient, (loss, prediction))
+
+
+def _finite(x: Expr) -> Expr:
+    """Zero for an infinity or a NaN, by its bits, since a compiler may be told that there are none."""
+    bits = x.reinterpret(np.uint32)
+    return select(bits & 0x7F800000 < 0x7F800000, bits, 0).reinterpret(np.float32)
+
+
+def _squared_error_gain(trainee: Trainee) -> float:
+    """Makes one rate suit any units: at a rate of 1, a typical sample's step would just undo the head's error."""
+    image, weights, bias = trainee.head.inputs
+    assert image.quantization
+    pixels = trainee.head.output.size // bias.size
+    return 1 / (pixels * (1 + weights.size // bias.size * (_TYPICAL_STEPS * image.quantization.scale) ** 2))
