@@ -1,6 +1,6 @@
 """Seeded random nodes for the tuned kernels, and a bench that runs many offers, band by band, in one image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -163,10 +163,12 @@ class Trial:
     after: bytes
     scratch: slice
 
-    def run(self, device):
-        device.write(self.place, self.before)
+    def run(self, device, with_scratch=True):
+        """A serial link is too slow to carry scratch there and back."""
+        size = self.place.size if with_scratch else self.scratch.start
+        device.write(replace(self.place, size=size), self.before[:size])
         cost = device.step(range(self.step, self.step + 1))
-        self.check(device.read(self.place))
+        self.check(device.read(replace(self.place, size=size)) + self.after[size:])
         return cost
 
     def check(self, memory):

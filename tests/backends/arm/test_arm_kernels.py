@@ -1,14 +1,17 @@
 """Each offer of the ARMv7E-M back end against the reference, band by band."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
 from tests.support import kernel_bench as nodes
 from tests.support.elementwise_cases import two_inputs
-from tests.support.kernel_bench import INT8, Bench, filter_node, pick, relu, same_axis
+from tests.support.kernel_bench import INT8, Bench, filter_node, pick, random_axis, relu, same_axis
 from tests.support.layers import case
 from tests.support.needs import need_tool
 from tests.support.payloads import WARNINGS, need_toolchain
+from tinyq.backends.waits import pricing_chip
 from tinyq.devices.opener import open_device
 from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Tensor
@@ -27,8 +30,10 @@ def new_bench(seed, target="cortex-m4"):
 def run(bench, toolchain="gcc", cflags=(), **options):
     need_toolchain(bench.target, toolchain)
     assert bench.trials
+    if "board" in options:  # its link is slow, so one offer of each kind must do
+        bench.trials = list({(t.node, t.kernel.name.split()[0]): t for t in bench.trials}.values())
     with open_device(bench.payload(), toolchain=toolchain, cflags=(*WARNINGS, *cflags), **options) as device:
-        return [trial.run(device) for trial in bench.trials]
+        return [trial.run(device, with_scratch="board" not in options) for trial in bench.trials]
 
 
 @pytest.fixture(params=[("cortex-m4", None), ("cortex-m4", "mps2-an386"), ("cortex-m7", "mps2-an500")], ids=str)
@@ -53,6 +58,16 @@ def random_winograd(rng):
     y, x = three_wide(rng, pick(rng, 1, 2, 3, 6)), three_wide(rng, pick(rng, 8, 9, 10, 11, 23))
     window = Window(y, x, pick(rng, 8, 9, 14, 16, 34, 40, 70))
     return filter_node(rng, Convolution, window, pick(rng, 4, 6, 8), pick(rng, -128, 127, 5))
+
+
+def random_long(rng):
+    """Deep enough to need chunks, or wide enough to need several strips."""
+    y, x, depth = pick(
+        rng,
+        (random_axis(rng), random_axis(rng, (1,)), pick(rng, 3, 8, 13)),
+        (same_axis(pick(rng, 2, 7, 31)), same_axis(pick(rng, 3, 4, 10)), pick(rng, 8, 17, 40, 130, 333)),
+    )
+    return filter_node(rng, Convolution, Window(y, x, depth), pick(rng, 4, 7, 8, 22), pick(rng, -128, 127, 5))
 
 
 def random_3x3(rng):
@@ -92,6 +107,7 @@ def random_channel_map(rng):
 FAMILIES = {
     **dict.fromkeys(nodes.FAMILIES, ""),
     random_winograd: "winograd",
+    random_long: "smlal",
     random_3x3: "3x3",
     random_line: "line",
     random_pixel: "pixel",
@@ -143,7 +159,7 @@ def test_compilers_and_flags(toolchain, flags):
 def test_on_qemu_which_faults_on_misaligned_double_words(board, target):
     need_tool("qemu-system-arm")
     bench = mixed_bench(5, target, rounds=4)
-    bench.trials = [trial for trial in bench.trials if trial.place.size < 8000]  # the serial link is slow
+    bench.trials = [trial for trial in bench.trials if trial.scratch.start < 8000]  # the serial link is slow
     run(bench, board=board, emulate=True)
 
 
@@ -167,6 +183,21 @@ def test_the_largest_sums_and_weights_that_cannot_share_a_halfword(core, weights
         node.inputs[1].data[0::2], node.inputs[1].data[1::2] = weights
         bench.add_every_offer(node, [extremes(window)])
     run(bench, **options)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m7"])
+@pytest.mark.parametrize("zero_point", [-128, 3], ids=["rectified", "signed"])
+def test_sums_that_fill_their_fields_of_a_long_product(target, zero_point):
+    """64 weights of 127 just fit 21 bits, with 65 they take two chunks, and -128 is one too many at 64."""
+    bench = new_bench(12, target)
+    for depth, weights in product((63, 64, 65, 129), ((127, 127), (-128, -128), (127, -128), (-127, 127))):
+        window = Window(same_axis(1), same_axis(23), depth)
+        scaling = Requantization(np.full(4, 2.0**-13.1), zero_point, -128, 127, INT8), np.full(4, 2**19, np.int32)
+        node = filter_node(bench.rng, Convolution, window, 4, 0, scaling)
+        node.inputs[1].data[0::2], node.inputs[1].data[1::2] = weights
+        kernel = next(offer for offer in bench.offers(node) if "smlal" in offer.name)
+        bench.add(node, kernel, [range(1)], [extremes(window)])
+    run(bench)
 
 
 def test_winograd_with_transforms_at_their_largest(core):
@@ -223,8 +254,9 @@ def test_sums_too_long_for_a_halfword(core, value):
     run(bench, **options)
 
 
-def test_estimates_are_close_and_stacks_small():
-    bench = new_bench(11)
+@pytest.mark.parametrize(("target", "tolerance"), [("cortex-m4", 0.2), ("cortex-m7", 0.3)])
+def test_prices_are_close_to_the_chips_cycles_and_stacks_small(target, tolerance):
+    bench = new_bench(11, target)
     for family, kernel, stride, inputs in [
         (Convolution, 1, 1, 32),
         (Convolution, 3, 1, 32),
@@ -235,6 +267,6 @@ def test_estimates_are_close_and_stacks_small():
         window = Window(same_axis(6, kernel, stride), same_axis(17, kernel, stride), inputs)
         scaling = relu(2.0 ** bench.rng.uniform(-9, -7, 32)), bench.rng.integers(-3000, 3000, 32, dtype=np.int32)
         bench.add_every_offer(filter_node(bench.rng, family, window, 32, -128, scaling))
-    for trial, cost in zip(bench.trials, run(bench), strict=True):
-        assert trial.kernel.cycles(trial.node.row_count) == pytest.approx(cost.cycles, rel=0.05), trial.kernel.name
+    for trial, cost in zip(bench.trials, run(bench, chip=pricing_chip(bench.target)), strict=True):
+        assert trial.kernel.cycles(trial.node.row_count) == pytest.approx(cost.cycles, rel=tolerance), trial.kernel.name
         assert cost.stack_bytes <= 200

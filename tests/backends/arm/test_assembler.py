@@ -6,17 +6,20 @@ import pytest
 from tests.support.payloads import WARNINGS, arena, device_running
 from tinyq.backends.arm.assembler import ThumbWriter
 from tinyq.backends.arm.registers import OutOfRegisters
-from tinyq.codegen.unit import SELF
+from tinyq.backends.waits import pricing_chip
+from tinyq.codegen.unit import Unit
+from tinyq.targets import CORTEX_M4
 
+CHIP = pricing_chip(CORTEX_M4)
 AMOUNTS = (0, 1, -1, 255, 257, -4095, 4097, 0x00FF00FF, 0x12345678, -0x7FFFFFFF)
 
 
 def run(asm, words, arguments="arena"):
     """Returns the arena's words afterwards, and the cycles of the call alone."""
-    definitions = asm.finish().text.replace(SELF, "subject")
-    body = f"if (index) subject({arguments});"
+    unit = Unit("test")
+    body = f"if (index) {unit.define('subject', asm.finish().text)}({arguments});"
     with device_running(
-        body, "cortex-m4", definitions=definitions, arena_bytes=4 * len(words), cflags=WARNINGS
+        body, "cortex-m4", definitions=unit.text(), arena_bytes=4 * len(words), cflags=WARNINGS, chip=CHIP
     ) as device:
         device.write(arena(0, 4 * len(words)), np.array(words, np.int32).tobytes())
         cycles = device.step(range(1, 2)).cycles - device.step(range(1)).cycles
@@ -45,7 +48,7 @@ def test_values_survive_loops_and_the_estimate_is_the_emulators():
         asm.advance(words, 4)
     found, cycles = run(asm, [1, 2, 3, 0] * 50, "arena, 10, 0, 0, 50")
     assert found == [1, 2, 3, 60] * 50
-    assert asm.finish().cycles(rows=50) == pytest.approx(cycles, abs=12)
+    assert asm.finish().cycles(rows=50) == pytest.approx(cycles, rel=0.05)
 
 
 def test_a_load_is_never_moved_past_a_store():

@@ -1,45 +1,33 @@
 """Writes whole Thumb-2 functions: named registers, loops as `with` blocks, and an estimate of cycles and size.
 
 The result is a naked static C function, so the compiler adds nothing to it and no flag changes it. The stack pointer
-moves only on entry and exit. Flags are live only from a comparison to the branch after it, so any instruction may set
-them, which often has a shorter encoding.
+moves only on entry and exit. Flags are live only from an instruction to the next that uses them, so any other may set
+them, which often has a shorter encoding. Instructions are written in any right order, and then sorted for the core.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 
-from tinyq.backends.arm.registers import (
-    LOW,
-    POOL,
-    Address,
-    Instruction,
-    Loop,
-    Operand,
-    Register,
-    Slot,
-    assign,
-    hoist_loads,
-)
+from tinyq.backends.arm import dual_issue, encoding, single_issue
+from tinyq.backends.arm.instructions import Address, Instruction, Loop, Operand, Register, Slot
+from tinyq.backends.arm.registers import LOW, POOL, assign
+from tinyq.backends.waits import code_wait
 from tinyq.codegen.assembly import naked_function
-from tinyq.targets import CORTEX_M4, Target
+from tinyq.targets import CORTEX_M4, Feature, Target
 
 LARGEST_OFFSET = 4095
 _LARGEST_ADVANCE = 255
-_LARGEST_DOUBLE_OFFSET = 1020
-_CALL_CYCLES = 6  # the branches there and back
-_SHORT_OFFSETS = {"ldr": 124, "str": 124, "ldrh": 62, "strh": 62, "ldrb": 31, "strb": 31}
-_SHORT_WHEN_LOW = {"adds", "subs", "asrs", "lsls", "lsrs", "movs", "cmp"}
+_CALL_CYCLES = 4  # the branches there and back
 
 
 @dataclass(frozen=True, eq=False)
 class Assembled:
     spell: Callable[[], str]  # most functions are only ever priced
-    code_bytes: int  # estimated
+    code_bytes: int
     costs: tuple[tuple[int, tuple[str, ...]], ...]  # cycles, and the run-time counts that multiply them
 
     @cached_property
@@ -48,7 +36,7 @@ class Assembled:
         return self.spell()
 
     def cycles(self, **trips: float) -> int:
-        """Of one call on a Cortex-M4 with no wait states."""
+        """Of one call, with its data in RAM."""
         return round(sum(cycles * math.prod(trips[name] for name in names) for cycles, names in self.costs))
 
 
@@ -68,8 +56,12 @@ class ThumbWriter:
     def op(self, mnemonic: str, *sources: Operand, into: Register | None = None) -> Register:
         """An instruction with one result. An int is an immediate, and a string a shift such as "asr #8"."""
         result = into or Register()
-        self._code.append(Instruction(mnemonic, (result, *sources), result, self._loops))
+        self._code.append(Instruction(mnemonic, (result, *sources), 1, self._loops))
         return result
+
+    def op_long(self, mnemonic: str, halves: tuple[Register, Register], *sources: Operand) -> None:
+        """An instruction with a result of two words, the low one first."""
+        self._code.append(Instruction(mnemonic, (*halves, *sources), 2, self._loops))
 
     def constant(self, value: int) -> Register:
         value %= 2**32
@@ -112,7 +104,7 @@ class ThumbWriter:
         return self.op(kind, self._address(base, offset), into=into)
 
     def store(self, value: Register, base: Register | Slot, offset: int = 0, kind: str = "str") -> None:
-        self._code.append(Instruction(kind, (value, self._address(base, offset)), None, self._loops))
+        self._code.append(Instruction(kind, (value, self._address(base, offset)), 0, self._loops))
 
     def save(self, value: Register) -> Slot:
         """Keeps a value in a new word of the stack."""
@@ -122,8 +114,8 @@ class ThumbWriter:
         return slot
 
     def fence(self) -> None:
-        """No load is moved up past this point."""
-        self._code.append(Instruction("", (), None, self._loops))
+        """No instruction is moved past this point."""
+        self._code.append(Instruction("", (), 0, self._loops))
 
     @contextmanager
     def until(self, pointer: Register, end: Register | Slot, trips: int | str) -> Iterator[None]:
@@ -131,7 +123,7 @@ class ThumbWriter:
         with self._loop(trips):
             yield
             limit = self.load(end) if isinstance(end, Slot) else end
-            self._code.append(Instruction("cmp", (pointer, limit), None, self._loops))
+            self._code.append(Instruction("cmp", (pointer, limit), 0, self._loops))
 
     @contextmanager
     def count_down(self, counter: Register | Slot, trips: int | str) -> Iterator[None]:
@@ -156,45 +148,39 @@ class ThumbWriter:
         """Skips a block if `flag` is zero. The estimate counts it as run, and what outlives it must exist before it."""
         outer = self._loops
         label = len(outer) + 1
-        self._code += [Instruction("cmp", (flag, 0), None, outer), Instruction("beq", (f"{label}f",), None, outer)]
+        self._code += [Instruction("cmp", (flag, 0), 0, outer), Instruction("beq", (f"{label}f",), 0, outer)]
         self._loops = (*outer, Loop(1))
         yield
         self._loops = outer
-        self._code.append(Instruction(f"{label}:", (), None, outer))
+        self._code.append(Instruction(f"{label}:", (), 0, outer))
 
     def finish(self) -> Assembled:
         """Raises OutOfRegisters."""
-        hoist_loads(self._code, self.arguments, self._core)
-        names = assign(self._code, self.arguments)
-        used = set(names.values())
-        saved = [name for name in POOL[4:12] if name in used]
-        frame = 4 * self._slots
-        if saved or "lr" in used:
-            entry, leave = [f"push {{{', '.join([*saved, 'lr'])}}}"], [f"pop {{{', '.join([*saved, 'pc'])}}}"]
-            pushed = len(saved) + 1
-        else:
-            entry, leave, pushed = [], ["bx lr"], 0
-        if frame:
-            entry, leave = [*entry, f"sub sp, #{frame}"], [f"add sp, #{frame}", *leave]
-        costs = _costs(self._code)
-        code = _with_double_loads([instruction for instruction in self._code if instruction.mnemonic])
-        costs[()] += _CALL_CYCLES + len(self._parameters) + 2 * (pushed + bool(pushed) + bool(frame))
-        size = sum(_size(instruction, names) for instruction in code) + 3 * len(entry + leave)
+        code, is_dual = self._code, self._core.has(Feature.DUAL_ISSUE)
+        if not is_dual:
+            single_issue.reorder(code, self.arguments)
+            code = single_issue.with_double_loads(code)
+        body = _Body(code, assign(code, self.arguments), 4 * self._slots, aligns=not is_dual)
+        costs = _costs(code, body.sizes, self._core)
+        costs[()] += _CALL_CYCLES + len(self._parameters) + body.frame_cycles // (1 + is_dual)
 
         def spell() -> str:
-            body = ["    " * len(i.loops) + _spell(i, names, frame + 4 * pushed) for i in code]
-            return naked_function(self._summary, self._parameters, [*entry, *body, *leave])
+            final = body
+            if is_dual:  # which is slow, and so is left to the functions that are used
+                dual_issue.reorder(code, self.arguments)
+                final = replace(body, names=assign(code, self.arguments))
+            return naked_function(self._summary, self._parameters, final.lines())
 
-        return Assembled(spell, size, tuple((cycles, trips) for trips, cycles in costs.items()))
+        return Assembled(spell, body.code_bytes, tuple((cycles, trips) for trips, cycles in costs.items()))
 
     @contextmanager
     def _loop(self, trips: int | str) -> Iterator[None]:
         outer = self._loops
         label = len(outer) + 1
-        self._code.append(Instruction(f"{label}:", (), None, outer))
+        self._code.append(Instruction(f"{label}:", (), 0, outer))
         self._loops = (*outer, Loop(trips))
         yield
-        self._code.append(Instruction("bne", (f"{label}b",), None, self._loops))
+        self._code.append(Instruction("bne", (f"{label}b",), 0, self._loops))
         self._loops = outer
 
     def _address(self, base: Register | Slot, offset: int | Register) -> Address:
@@ -204,69 +190,82 @@ class ThumbWriter:
         return Address(base, offset)
 
 
+@dataclass(frozen=True)
+class _Body:
+    """A function's instructions with their real registers, between the code that makes its frame and leaves it."""
+
+    code: list[Instruction]
+    names: dict[Register, str]
+    frame_bytes: int
+    aligns: bool
+
+    @cached_property
+    def saved(self) -> list[str]:
+        used = set(self.names.values())
+        saved = [name for name in POOL[4:12] if name in used]
+        return [*saved, "lr"] if saved or "lr" in used else []
+
+    @cached_property
+    def entry_bytes(self) -> int:
+        is_long = any(name not in (*LOW, "lr") for name in self.saved)
+        return 2 * (bool(self.saved) + is_long + bool(self.frame_bytes))
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return encoding.sizes(self.code, self.names, self.entry_bytes, self.aligns)
+
+    @property
+    def code_bytes(self) -> int:
+        return sum(self.sizes) + 2 * self.entry_bytes + 2 * (not self.saved)
+
+    @property
+    def frame_cycles(self) -> int:
+        return 2 * (len(self.saved) + bool(self.saved) + bool(self.frame_bytes))
+
+    def lines(self) -> list[str]:
+        listed, to_arguments = ", ".join(self.saved), self.frame_bytes + 4 * len(self.saved)
+        entry, leave = ([f"push {{{listed}}}"], [f"pop {{{listed[:-2]}pc}}"]) if listed else ([], ["bx lr"])
+        if self.frame_bytes:
+            entry, leave = [*entry, f"sub sp, #{self.frame_bytes}"], [f"add sp, #{self.frame_bytes}", *leave]
+        pairs = ((i, size) for i, size in zip(self.code, self.sizes, strict=True) if i.mnemonic)
+        return [
+            *entry,
+            *("    " * len(i.loops) + encoding.spell(i, self.names, n, to_arguments) for i, n in pairs),
+            *leave,
+        ]
+
+
+def plan_loop(steps: int, most: int) -> tuple[int, int, int]:
+    """The fewest trips that spell out at most `most` steps: the steps before the loop, its trips, and those in each."""
+    if steps <= most:
+        return steps, 0, 0
+    unroll = min((n for n in range(1, most + 1) if n + steps % n <= most), key=lambda n: (steps // n, n + steps % n))
+    return steps % unroll, steps // unroll, unroll
+
+
 def _is_immediate(value: int) -> bool:
     """Thumb-2's modified immediates: a byte at any shift, or repeated in alternate bytes or in all four."""
     repeated = ((value & 0xFF) * 0x00010001, (value & 0xFF00) * 0x00010001, (value & 0xFF) * 0x01010101)
     return value in repeated or value // (value & -value) < 256
 
 
-def _with_double_loads(code: list[Instruction]) -> list[Instruction]:
-    """A run of just two loads, of neighbouring words, is one LDRD of as many cycles."""
-    merged = []
-    for _, group in groupby(code, lambda instruction: instruction.address is None):
-        run = list(group)
-        if [instruction.mnemonic for instruction in run] == ["ldr", "ldr"]:
-            first, second = (instruction.address for instruction in run)
-            if first and isinstance(first.base, Register) and first.base.is_aligned and isinstance(first.offset, int):
-                is_next = second == Address(first.base, first.offset + 4) and not first.advance
-                if is_next and abs(first.offset) <= _LARGEST_DOUBLE_OFFSET:
-                    run = [Instruction("ldrd", (run[0].operands[0], run[1].operands[0], first), None, run[0].loops)]
-        merged += run
-    return merged
-
-
-def _spell(instruction: Instruction, names: dict[Register, str], frame_bytes: int) -> str:
-    def word(operand: Operand) -> str:
-        if isinstance(operand, Register):
-            return names[operand]
-        if not isinstance(operand, Address):
-            return operand if isinstance(operand, str) else f"#{operand}"
-        if isinstance(operand.base, Slot):
-            return f"[sp, #{4 * operand.base.index + frame_bytes * operand.base.is_argument}]"
-        if operand.offset == 0:
-            return f"[{names[operand.base]}]" + (f", #{operand.advance}" if operand.advance else "")
-        return f"[{names[operand.base]}, {word(operand.offset)}]" + ("!" if operand.advance else "")
-
-    return f"{instruction.mnemonic} {', '.join(map(word, instruction.operands))}".rstrip()
-
-
-def _costs(code: list[Instruction]) -> Counter[tuple[str, ...]]:
-    """One cycle each; one more for an access that follows no other or waits for its address; two for a taken branch."""
-    by_nest: Counter[tuple[Loop, ...]] = Counter()
-    for before, instruction in zip([code[-1], *code], code, strict=False):
-        if instruction.mnemonic == "bne":
-            by_nest[instruction.loops] += 3
-            by_nest[instruction.loops[:-1]] -= 2
-        elif address := instruction.address:
-            pipelined = before.address and before.result not in (address.base, address.offset)
-            by_nest[instruction.loops] += 1 if pipelined else 2
-        elif instruction.operands:
-            by_nest[instruction.loops] += 1
+def _costs(code: list[Instruction], byte_counts: list[int], core: Target) -> Counter[tuple[str, ...]]:
+    """Cycles, by the run-time counts that multiply them. A loop that outgrows the cache is fetched on every trip."""
+    is_dual = core.has(Feature.DUAL_ISSUE)
+    by_nest: dict[tuple[Loop, ...], float] = defaultdict(float)
+    loop_bytes: Counter[tuple[Loop, ...]] = Counter()
+    timing = (dual_issue if is_dual else single_issue).cycles(code)
+    for instruction, cycles, size in zip(code, timing, byte_counts, strict=True):
+        nest = instruction.loops
+        by_nest[nest] += cycles
+        loop_bytes[nest] += size
+        if instruction.is_branch:  # the last time, a loop's is not taken
+            by_nest[nest[:-1]] += dual_issue.MISPREDICTION_CYCLES if is_dual else -1
+    for nest in loop_bytes:
+        whole = sum(size for inner, size in loop_bytes.items() if inner[: len(nest)] == nest)
+        by_nest[nest] += code_wait(core, whole, 2) - code_wait(core, whole) if nest else 0
     costs: Counter[tuple[str, ...]] = Counter()
     for nest, cycles in by_nest.items():
         known = math.prod(loop.trips for loop in nest if isinstance(loop.trips, int))
-        costs[tuple(loop.trips for loop in nest if isinstance(loop.trips, str))] += cycles * known
+        costs[tuple(loop.trips for loop in nest if isinstance(loop.trips, str))] += round(cycles * known)
     return costs
-
-
-def _size(instruction: Instruction, names: dict[Register, str]) -> int:
-    if not instruction.operands:
-        return 0
-    low = all(names[register] in LOW for register in instruction.mentions)
-    if address := instruction.address:
-        reach = _SHORT_OFFSETS.get(instruction.mnemonic, -1)
-        short = not address.advance and (isinstance(address.offset, Register) or 0 <= address.offset <= reach)
-    else:
-        plain = all(isinstance(o, Register) or (isinstance(o, int) and o < 256) for o in instruction.operands)
-        short = plain and instruction.mnemonic in _SHORT_WHEN_LOW
-    return 2 if low and short else 4

@@ -6,12 +6,14 @@ from tinyq.backends.arm.dsp.depthwise_3x3 import depthwise_3x3_kernels
 from tinyq.backends.arm.dsp.depthwise_line import depthwise_line_kernels
 from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
 from tinyq.backends.arm.dsp.elementwise import elementwise_kernels
+from tinyq.backends.arm.dsp.long_convolution import long_convolution_kernels
 from tinyq.backends.arm.dsp.pooling import pool_kernels, sum_kernels
 from tinyq.backends.arm.dsp.winograd import winograd_kernels
 from tinyq.backends.kernel import Generator
 
 GENERATORS: tuple[Generator, ...] = (
     convolution_kernels,
+    long_convolution_kernels,
     winograd_kernels,
     depthwise_3x3_kernels,
     depthwise_line_kernels,

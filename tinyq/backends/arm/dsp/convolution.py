@@ -4,24 +4,29 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
+import numpy as np
+
 from tinyq.backends.analysis import constant_filter
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.dsp.copying import PIECE_BYTES, copy_rows
 from tinyq.backends.arm.dsp.strips import Strip, call_driver, strip_for
 from tinyq.backends.arm.dsp.tiles import Feed, Tile, multiply
 from tinyq.backends.arm.dsp.weights import Blocks, arrange
 from tinyq.backends.arm.dsp.widening import widen_columns, widened_order
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.waits import code_wait, data_wait
 from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit
-from tinyq.graph import Node
-from tinyq.integers import ceil_div
+from tinyq.graph import Array, Node
+from tinyq.integers import ceil_div, round_up
 from tinyq.ops.convolution import Convolution, Depthwise
-from tinyq.targets import Target
+from tinyq.targets import Feature, Target
 
-_LOOP_BYTES = (880, 160)  # of multiplying, spelled out; the first leaves a whole tile's loop at about 1 KB
+_LOOP_BYTES = (560, 160)  # of multiplying, spelled out; the first leaves a whole tile's loop well within 1 KB
 _BYTES_A_SUM = 6.5  # of code, for each sum in each step
-_DENSE_WORDS = 16  # a turn of the loop that dense layers of any length share
+_DENSE_WORDS = 8  # a turn of the loop that dense layers of any length share
+_MOST_COPIED_BYTES = 20 << 10
 _STRIP_MACS = (40_000, 6_000, 0)  # the work that makes a strip's overheads negligible, tolerable, or ignores them
 
 
@@ -37,11 +42,41 @@ class _Tiling:
     blocks: Blocks
     pair: Tile | None
     single: Tile
+    in_ram: bool = False  # whether the table, which every tile reads, is first copied to the start of scratch
 
     def cycles(self, pixels: int) -> int:
         pairs, singles = divmod(pixels, 2) if self.pair else (0, pixels)
         uses = ((self.pair, pairs), (self.single, singles))
         return sum(_priced(p).cycles(tiles=tiles, blocks=self.blocks.count) for p, tiles in uses if p and tiles)
+
+    @cached_property
+    def table_bytes(self) -> int:
+        groups, single = len(self.blocks.weights), self.single
+        return groups * self.blocks.table_bytes(
+            single.words * len(single.taps) * (4 if single.feed is Feed.BYTES else 2)
+        )
+
+    @cached_property
+    def ram_bytes(self) -> int:
+        return round_up(self.table_bytes, PIECE_BYTES) * self.in_ram
+
+    def table_cycles(self, pixels: int) -> int:
+        """What it costs to get the table out of flash."""
+        core = self.single.core
+        if self.in_ram:
+            return data_wait(core, self.ram_bytes) + _copy(core).cycles(rows=self.ram_bytes // PIECE_BYTES)
+        passes = ceil_div(pixels, 2) if self.pair else pixels
+        switches = self.table_bytes * passes // 8 * (not core.has(Feature.DUAL_ISSUE))  # between the two buses
+        return data_wait(core, self.table_bytes, passes) + switches
+
+    def place_table(self, unit: Unit, node: Node, call: Call, table: Array) -> tuple[str, str, Call]:
+        """The statement that copies the table, if any; the table's name; and the call with the scratch that is left."""
+        if not self.in_ram:
+            return "", layer_table(unit, node, table), call
+        name = layer_table(unit, node, np.pad(table.ravel(), (0, self.ram_bytes // 4 - table.size)))
+        copy = call_to(unit, "copy", _copy(self.single.core), name, call.scratch, self.ram_bytes // PIECE_BYTES)
+        rest = replace(call, scratch=f"{call.scratch} + {self.ram_bytes}")
+        return f"{copy}\n", f"(const uint32_t *)(void *){call.scratch}", rest
 
     def code_bytes(self, leaves_one: bool) -> int:
         return sum(
@@ -51,6 +86,17 @@ class _Tiling:
     @cached_property
     def scratch_bytes(self) -> int:
         return 4 * self.single.words * (2 if self.pair else 1) * (self.single.feed is Feed.COPY)
+
+
+def _copy(core: Target) -> Assembled:
+    return copy_rows(PIECE_BYTES, PIECE_BYTES, PIECE_BYTES, core)
+
+
+def _tilings(blocks: Blocks, single: Tile, in_pairs: bool, pixels: int) -> Iterator[_Tiling]:
+    quick, small = (_tiling(blocks, single, in_pairs, loop_bytes) for loop_bytes in _LOOP_BYTES)
+    yield from (quick, small)
+    if pixels > 2 and quick.table_bytes <= _MOST_COPIED_BYTES:
+        yield replace(quick, in_ram=True)
 
 
 def _tiling(blocks: Blocks, single: Tile, in_pairs: bool, loop_bytes: int) -> _Tiling:
@@ -97,15 +143,14 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         taps, words = strip.reads
         single = replace(tile, words=words, taps=taps, pixel_bytes=2 * halfwords, output_gap=channels * (groups - 1))
         widths = sorted({min(pixels, 2 + macs // (channels * depth) // 2 * 2) for macs in _STRIP_MACS})
-        for loop_bytes in _LOOP_BYTES:
-            tiling = _tiling(blocks, single, in_pairs, loop_bytes)
+        for tiling in _tilings(blocks, single, in_pairs, window.output_pixels):
             yield from (_windowed(node, tiling, replace(strip, pixels=width)) for width in widths)
         return
     if pixels == 1 and depth % (2 * _DENSE_WORDS) == 0 and depth > 2 * _DENSE_WORDS:
         yield _dense(node, blocks, replace(tile, unroll=_DENSE_WORDS))
     else:
         single = replace(tile, feed=Feed.COPY, words=(depth + 1) // 2, pixel_bytes=depth)
-        yield from (_pointwise(node, _tiling(blocks, single, in_pairs, loop_bytes)) for loop_bytes in _LOOP_BYTES)
+        yield from (_pointwise(node, tiling) for tiling in _tilings(blocks, single, in_pairs, pixels))
     if pixels == 1 and depth % 4 == 0:
         single = replace(tile, feed=Feed.BYTES, words=depth // 4, pixel_bytes=depth)
         yield from (_pointwise(node, _tiling(blocks, single, False, loop_bytes // 2)) for loop_bytes in _LOOP_BYTES)
@@ -127,6 +172,7 @@ def _dense(node: Node, blocks: Blocks, tile: Tile) -> Kernel:
         tiles=1, blocks=blocks.count, turns=depth // (2 * tile.unroll)
     )
     flash_bytes = widen.code_bytes + code.code_bytes + blocks.table_bytes(depth)
+    cycles += data_wait(tile.core, blocks.table_bytes(depth)) + blocks.table_bytes(depth) // 16
     return Kernel("smlad dense", emit, lambda rows: cycles, flash_bytes, lambda rows: 2 * depth, in_place=True)
 
 
@@ -136,7 +182,7 @@ def _pointwise(node: Node, tiling: _Tiling) -> Kernel:
     order = widened_order(depth) + [-1] * (depth % 2)
 
     def emit(unit: Unit, call: Call) -> str:
-        table = layer_table(unit, node, tiling.blocks.table(order))
+        copy, table, call = tiling.place_table(unit, node, call, tiling.blocks.table(order))
         pixels = len(call.rows) * width
         pairs = pixels // 2 if tiling.pair else 0
         calls = []
@@ -145,34 +191,40 @@ def _pointwise(node: Node, tiling: _Tiling) -> Kernel:
                 source, target = at(call.input(0), first * depth), at(call.output(0), first * channels)
                 scratch = [call.scratch] * (tile.feed is Feed.COPY)
                 calls.append(call_to(unit, "multiply", multiply(tile), source, table, target, tiles, *scratch))
-        return "\n".join(calls)
+        return copy + "\n".join(calls)
 
     return Kernel(
         "smlad pointwise" + ("" if tiling.scratch_bytes else " without scratch"),
         emit,
-        cache(lambda rows: tiling.cycles(rows * width)),
-        tiling.code_bytes(leaves_one=width % 2 == 1) + tiling.blocks.table_bytes(len(order)),
-        lambda rows: tiling.scratch_bytes,
+        cache(lambda rows: tiling.cycles(rows * width) + tiling.table_cycles(rows * width)),
+        tiling.code_bytes(leaves_one=width % 2 == 1) + tiling.table_bytes,
+        lambda rows: tiling.ram_bytes + tiling.scratch_bytes,
         in_place=tiling.scratch_bytes > 0 and node.output.nbytes <= node.inputs[0].nbytes,
     )
 
 
 def _windowed(node: Node, tiling: _Tiling, strip: Strip) -> Kernel:
-    op = node.op
+    op, core = node.op, tiling.single.core
     assert isinstance(op, Convolution | Depthwise)
     leaves_one = strip.is_transposed or strip.window.x.output_size % 2 == 1
 
     def emit(unit: Unit, call: Call) -> str:
         table = tiling.blocks.table(strip.order)
-        name = layer_table(unit, node, table)
+        copy, name, call = tiling.place_table(unit, node, call, table)
         pair = unit.define("multiply", multiply(tiling.pair).text) if tiling.pair else None
         single = unit.define("multiply", multiply(tiling.single).text) if leaves_one or not pair else None
-        return call_driver(strip.driver(unit, node, pair, single, table.shape[1]), name, call, op.window.y)
+        return copy + call_driver(strip.driver(unit, node, pair, single, table.shape[1]), name, call, op.window.y)
+
+    hot_bytes = tiling.code_bytes(leaves_one=False) + strip.hot_code_bytes
+
+    def cycles(rows: int) -> int:
+        waits = tiling.table_cycles(rows * op.window.x.output_size) + code_wait(core, hot_bytes, strip.count(rows))
+        return strip.cycles(rows, tiling.cycles) + waits
 
     return Kernel(
         f"smlad strips of {strip.pixels}",
         emit,
-        cache(lambda rows: strip.cycles(rows, tiling.cycles)),
-        tiling.code_bytes(leaves_one) + strip.code_bytes + strip.groups * tiling.blocks.table_bytes(strip.depth),
-        strip.scratch_bytes,
+        cache(cycles),
+        tiling.code_bytes(leaves_one) + strip.code_bytes + tiling.table_bytes,
+        lambda rows: tiling.ram_bytes + strip.scratch_bytes(rows),
     )

@@ -16,7 +16,7 @@ from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Method, Rescaling, as_line, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.sliding import COLUMNS_SPELLED_OUT, Channel, Half, Row, slide
-from tinyq.backends.arm.registers import Register
+from tinyq.backends.arm.instructions import Register
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit

@@ -10,7 +10,7 @@ from tinyq.backends.analysis import Sums
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, clamp, low_words
-from tinyq.backends.arm.registers import Register
+from tinyq.backends.arm.instructions import Register
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit

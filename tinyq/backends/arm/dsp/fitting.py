@@ -15,6 +15,7 @@ from tinyq.integers import ceil_div
 from tinyq.ops.requantization import Requantization
 
 _FAR = 1 << 62
+WORDS = range(1 - 2**31, 2**31)
 LARGEST_SHIFT = 12  # keeps every product below within 63 bits
 _NUDGES = (0, 1, -1, 2, -2, 3, -3, 4, -4, 7, -7, 16, -16, 61, -61, 1 << 16 | 1)  # the last is for a single step
 
@@ -64,9 +65,15 @@ def _split(multiplier: int, low: int, high: int, starts: range) -> tuple[int, in
 
 
 def fit_lines(
-    requantization: Requantization, sums: Sums, gains: Array, low_halves: Array | None, most_shift: int
+    requantization: Requantization,
+    sums: Sums,
+    gains: Array,
+    low_halves: Array | None,
+    most_shift: int,
+    totals: range = WORDS,
 ) -> Lines | None:
     """For int8 outputs. `low_halves` dictates the low 16 bits of each start, so that they can double as a weight.
+    A start and its channel's sum, with its gain, always add up to one of `totals`.
 
     The slope is the true scale, or failing that a slightly nudged one. For a given slope, every step of the staircase
     bounds the line's intercept from above and from below. If a gap is left, `_split` looks for a start and an addend
@@ -76,7 +83,7 @@ def fit_lines(
     exponents = requantization.exponents.astype(np.int64)
     steepest = requantization.magnitudes[~is_constant].max(initial=-31)
     shift = min(-1 - int(steepest), most_shift)  # that slope must fit 31 bits
-    if shift < 0 or (np.maximum(-sums.least, sums.most) << gains).max() >= 2**31:
+    if shift < 0 or (np.maximum(-sums.least, sums.most) << gains).max() >= len(totals) // 2:
         return None
     halves = np.zeros_like(lowest) if low_halves is None else low_halves.astype(np.int64) & 0xFFFF
     spacing = 1 if low_halves is None else 1 << 16
@@ -84,7 +91,7 @@ def fit_lines(
     # A channel with one output is a flat line: no slope, and that output as its addend.
     constants = np.stack([halves, 0 * halves, (lowest - requantization.low - 128) << (shift + gains)], axis=1)
     # Where the sum is constant too, a quarter of the start can stand in for the addend, which then fits a halfword.
-    is_idle = is_constant & (sums.least == sums.most) & (low_halves is None)
+    is_idle = is_constant & (sums.least == sums.most) & (low_halves is None and totals.start < 0)
     constants[is_idle] = constants[is_idle, 2:] * (4, 0, 0) + (0, 2**30, 0)
 
     ideal = np.rint(np.ldexp(requantization.multipliers.astype(np.float64), (exponents + 1 + shift).astype(np.int32)))
@@ -96,8 +103,8 @@ def fit_lines(
         least, most, gain = sums.least[pending], sums.most[pending], gains[pending]
         multipliers = (ideal[pending].astype(np.int64) + nudge).clip(1, 2**31 - 1)
         lows, highs = _intercepts(edges[pending], least, most, multipliers << gain, 32 + shift + gain)
-        # Any start will do that keeps the sum from wrapping, and has the low half that was asked for.
-        firsts, ends = 1 - 2**31 - (least << gain), 2**31 - (most << gain)
+        # Any start will do that keeps the total in its range, and has the low half that was asked for.
+        firsts, ends = totals.start - (least << gain), totals.stop - (most << gain)
         firsts += (halves[pending] - firsts) % spacing
         failed = []
         for channel, multiplier, low, high, first, end in np.stack(

@@ -12,7 +12,8 @@ from itertools import groupby
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.rescaling import Rescale
-from tinyq.backends.arm.registers import OutOfRegisters, Register, Slot
+from tinyq.backends.arm.instructions import Register, Slot
+from tinyq.backends.arm.registers import OutOfRegisters
 from tinyq.integers import ceil_div
 from tinyq.ops.window import Axis
 from tinyq.targets import Target

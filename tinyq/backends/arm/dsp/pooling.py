@@ -10,7 +10,7 @@ import numpy as np
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import call_to
 from tinyq.backends.arm.dsp.rescaling import clamp
-from tinyq.backends.arm.registers import Register
+from tinyq.backends.arm.instructions import Register
 from tinyq.backends.geometry import stretches
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import at

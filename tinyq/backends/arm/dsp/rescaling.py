@@ -11,8 +11,8 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums
 from tinyq.backends.arm.assembler import ThumbWriter
-from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, fit_lines
-from tinyq.backends.arm.registers import Register
+from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, WORDS, fit_lines
+from tinyq.backends.arm.instructions import Register
 from tinyq.graph import Array
 from tinyq.ops.requantization import Requantization
 
@@ -97,6 +97,7 @@ def as_line(
     gains: Array,
     halves: Array | None = None,
     usual_shift: int = _USUAL_SHIFT,
+    totals: range = WORDS,
 ) -> Rescaling | None:
     if requantization.dtype != np.int8 or not sums.never_wrap(requantization).all():
         return None
@@ -104,8 +105,8 @@ def as_line(
         return None  # ties that round both ways put a kink in the staircase, so a search would be wasted
     # Layers with the same shift share their code. A line needs about log2(1 / scale^2) - 17 bits of it to be sure.
     suffices = -2 * requantization.exponents.min() - 16 <= usual_shift < -1 - requantization.magnitudes.max()
-    lines = fit_lines(requantization, sums, gains, halves, usual_shift) if suffices else None
-    lines = lines or fit_lines(requantization, sums, gains, halves, LARGEST_SHIFT)
+    lines = fit_lines(requantization, sums, gains, halves, usual_shift, totals) if suffices else None
+    lines = lines or fit_lines(requantization, sums, gains, halves, LARGEST_SHIFT, totals)
     if lines is None:
         return None
     return Rescaling(Rescale(Method.LINE, 1, lines.shift, 0, requantization.low, requantization.high), lines.constants)

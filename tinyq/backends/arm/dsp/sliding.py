@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from tinyq.backends.arm.assembler import ThumbWriter
-from tinyq.backends.arm.dsp.rescaling import Rescale
-from tinyq.backends.arm.registers import Register
+from tinyq.backends.arm.dsp.rescaling import Method, Rescale
+from tinyq.backends.arm.instructions import Register
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
@@ -57,6 +57,10 @@ def slide(
         values = [asm.load(source, (line * x.size + column) * row.inputs - source_moved, "ldrsb") for line in lines]
         return asm.op("pkhbt", *values[:2], "lsl #16") if channel.pairs else values[0], values[-1]
 
+    def store(total: Register, output: int) -> None:
+        result = row.rescale.apply(asm, total, channel.constants)
+        asm.store(result, target, output * row.pixel_bytes - target_moved, row.rescale.store)
+
     def add_column(column: int) -> None:
         (pair, single), sums, finished = inputs(column), [channel.start, *partial, Register()], None
         for tap in reversed(range(x.kernel)):
@@ -70,9 +74,12 @@ def slide(
                 weight, half = channel.singles[tap]
                 asm.op(f"smlab{half}", single, weight, total, into=sums[tap + 1])
             finished = output if tap == x.kernel - 1 else finished
+            # A store holds up the next column's loads unless it comes early, which steep scales have no registers for.
+            if finished is not None and row.rescale.method is not Method.STEEP:
+                store(sums[-1], finished)
+                finished = None
         if finished is not None:
-            result = row.rescale.apply(asm, sums[-1], channel.constants)
-            asm.store(result, target, finished * row.pixel_bytes - target_moved, row.rescale.store)
+            store(sums[-1], finished)
 
     # Steady columns are real ones, all of whose outputs exist. Each `stride` of them finish one output.
     steady = range(max(0, x.kernel - 1 - x.pad), min(x.size, x.output_size * x.stride - x.pad))

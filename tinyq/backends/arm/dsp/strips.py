@@ -15,6 +15,7 @@ from tinyq.backends.kernel import Call
 from tinyq.codegen.text import either, loop
 from tinyq.codegen.unit import SELF, Unit, c_type, indent
 from tinyq.graph import Node
+from tinyq.integers import ceil_div
 from tinyq.ops.convolution import Filter
 from tinyq.ops.window import Axis, Window
 
@@ -121,10 +122,23 @@ class Strip:
         lines = {1, self._lines_at_once}
         return _DRIVER_BYTES + sum(self._widen(n).code_bytes + self._pad(n, 0).code_bytes for n in lines)
 
+    @property
+    def hot_code_bytes(self) -> int:
+        """What runs for every strip, even one with no padding."""
+        return _DRIVER_BYTES + self._widen(self._lines_at_once).code_bytes
+
     def gather_cycles(self, pixels: int) -> int:
         """Padding is taken to cost as much as input."""
         widening = self._widen(self._lines_at_once).cycles(columns=self.columns(pixels)) + _LINE_CYCLES
         return _STRIP_CYCLES + self.column_lines // self._lines_at_once * widening
+
+    def count(self, rows: int) -> int:
+        """Of the strips in a band."""
+        return (
+            ceil_div(rows, self.pixels)
+            if self.is_transposed
+            else rows * ceil_div(self.window.x.output_size, self.pixels)
+        )
 
     def cycles(self, rows: int, multiply_cycles: Callable[[int], int]) -> int:
         def one_strip(pixels: int) -> int:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 
-from tinyq.backends.arm.assembler import Assembled, ThumbWriter
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
 from tinyq.backends.arm.dsp.weights import HIGH_GAIN, TableLayout
 from tinyq.backends.arm.dsp.widening import widen
-from tinyq.backends.arm.registers import Register, Slot
+from tinyq.backends.arm.instructions import Register, Slot
 from tinyq.targets import Target
 
 
@@ -77,7 +77,7 @@ def multiply(tile: Tile) -> Assembled:
     input_slot = asm.save(inputs) if tile.feed is Feed.COPY else None
     if not input_slot:
         asm.add(inputs, -4, into=inputs)
-    first, trips, unroll = _plan_loop(tile.words, tile.unroll) if tile.words else (0, 0, tile.unroll)
+    first, trips, unroll = plan_loop(tile.words, tile.unroll) if tile.words else (0, 0, tile.unroll)
     with asm.count_down(tiles_slot, "tiles"):
         if input_slot:
             inputs = _copy_pixels(asm, tile, input_slot)
@@ -109,14 +109,6 @@ def multiply(tile: Tile) -> Assembled:
         if not input_slot:
             asm.add(inputs, tile.pixels * tile.pixel_bytes, into=inputs)
     return asm.finish()
-
-
-def _plan_loop(words: int, most: int) -> tuple[int, int, int]:
-    """Words before the loop, its trips, and the words in each."""
-    if words <= most:
-        return words, 0, 0
-    unroll = min((n for n in range(1, most + 1) if n + words % n <= most), key=lambda n: (words // n, n + words % n))
-    return words % unroll, words // unroll, unroll
 
 
 def _copy_pixels(asm: ThumbWriter, tile: Tile, input_slot: Slot) -> Register:

@@ -3,7 +3,7 @@
 from functools import cache
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
-from tinyq.backends.arm.registers import Register
+from tinyq.backends.arm.instructions import Register
 
 _WORDS_A_TRIP = 4
 

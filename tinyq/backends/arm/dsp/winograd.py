@@ -17,7 +17,7 @@ from tinyq.backends.arm.dsp.calls import layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.strips import Strip, call_driver, define_driver
 from tinyq.backends.arm.dsp.widening import widened_order
-from tinyq.backends.arm.registers import Register
+from tinyq.backends.arm.instructions import Register
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import loop
 from tinyq.codegen.unit import Unit, c_type
