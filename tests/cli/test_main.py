@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -70,6 +71,13 @@ def test_a_closed_pipe_is_quiet(arguments):
     done = subprocess.run([sys.executable, "-m", "tinyq", *arguments], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["inspect", MODEL, "--json"]])
+def test_a_full_disk_is_a_failed_tool(arguments):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([sys.executable, "-m", "tinyq", *arguments], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 3 and b"No space" in done.stderr and b"Traceback" not in done.stderr
 
 
 def test_a_terminal_without_unicode_gets_escapes(tmp_path):

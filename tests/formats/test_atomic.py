@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -44,6 +47,26 @@ def test_an_interrupt_between_renames_restores_the_old_files(tmp_path, monkeypat
     with pytest.raises(KeyboardInterrupt):
         write_folder(tmp_path, {"a.c": "new", "sub/b.h": "b", "c.h": "c"})
     assert contents(tmp_path) == {"a.c": "old"}
+
+
+def test_a_kill_between_renames_leaves_the_old_header_and_the_next_write_clears_up(tmp_path):
+    write_folder(tmp_path, {"a.h": "old", "a.c": "old"})
+    script = """
+import os, pathlib
+from tinyq.formats.atomic import write_folder
+replace = pathlib.Path.replace
+pathlib.Path.replace = lambda *paths: (replace(*paths), os._exit(0))
+write_folder(".", {"a.h": "new", "a.c": "new"})"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert list(tmp_path.glob(".tinyq-*"))
+    write_file(tmp_path / "b.c", "b")
+    assert contents(tmp_path) == {"a.h": "old", "a.c": "new", "b.c": "b"}
+
+
+def test_writers_in_one_folder_leave_each_other_alone(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: write_folder(tmp_path, {f"{i}.c": "c", f"{i}.h": "h"}), range(40)))
+    assert len(contents(tmp_path)) == 80
 
 
 def test_links_and_pipes_are_written_through(tmp_path):

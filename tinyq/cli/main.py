@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import traceback
 import warnings
@@ -10,7 +11,7 @@ from importlib import import_module
 import click
 
 from tinyq.cli.output import print_json, printable, warn
-from tinyq.errors import Error, ModelWarning
+from tinyq.errors import Error, ModelWarning, ToolError
 
 # Each is the function of its own name in the module of its own name, which is imported only when it is called for.
 COMMANDS = {
@@ -69,17 +70,25 @@ def tinyq() -> None:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may hold letters that the terminal lacks
+    signal.signal(signal.SIGTERM, _exit_in_order)
     try:
         status = dispatch(sys.argv[1:])
         sys.stdout.flush()
-    except BrokenPipeError:
+    except OSError as error:  # of standard output, since dispatch has dealt with any other
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush would complain
-        status = PIPE_CLOSED
+        status = PIPE_CLOSED if isinstance(error, BrokenPipeError) else ToolError.exit_status
+        if status != PIPE_CLOSED:
+            _complain(f"cannot write to standard output: {error.strerror}; send it to another place")
     except Exception:
         traceback.print_exc()
         _complain("this is a fault in tinyq itself; please report it with the lines above")
         status = INTERNAL_FAULT
     sys.exit(status)
+
+
+def _exit_in_order(number: int, frame: object) -> None:
+    """A build system's kill then removes half-written files and ends child processes, as Ctrl-C does."""
+    sys.exit(128 + number)
 
 
 def dispatch(arguments: list[str]) -> int:

@@ -3,12 +3,15 @@
 import errno
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tinyq.errors import RequestError
+
+_STAGE_PREFIX = ".tinyq-"
 
 
 def write_file(path: str | os.PathLike[str], data: bytes | str) -> None:
@@ -16,8 +19,11 @@ def write_file(path: str | os.PathLike[str], data: bytes | str) -> None:
 
 
 def write_folder(folder: str | os.PathLike[str], files: Mapping[str, bytes | str]) -> None:
-    """Writes `files`, whose names may hold subfolders, and leaves the folder's other files alone."""
-    _write_all({Path(folder, name): data for name, data in files.items()})
+    """Writes `files`, whose names may hold subfolders, and leaves the folder's other files alone.
+
+    Headers are replaced last. A source checks its header, so what a kill leaves between the two does not compile.
+    """
+    _write_all({Path(folder, name): files[name] for name in sorted(files, key=lambda name: name.endswith(".h"))})
 
 
 def require_writable(path: Path) -> None:
@@ -49,11 +55,35 @@ def _write_all(files: Mapping[Path, bytes | str]) -> None:
                         continue
                     real = Path(os.path.realpath(path))
                     _make_parents(real, undo)
-                    stage = Path(stages.enter_context(tempfile.TemporaryDirectory(prefix=".tinyq-", dir=real.parent)))
+                    stage = stages.enter_context(_stage_in(real.parent))
                     (stage / "new").write_bytes(content)
                     staged[real] = stage
             _swap_in(staged)
         undo.pop_all()
+
+
+@contextmanager
+def _stage_in(folder: Path) -> Iterator[Path]:
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            with suppress(OSError):  # not every file system has locks
+                _clear_abandoned_stages(folder, stack)
+        yield Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_STAGE_PREFIX, dir=folder)))
+
+
+def _clear_abandoned_stages(folder: Path, stack: ExitStack) -> None:
+    """Writers share a lock on the folder, so whoever can have it alone sees only the stages of killed ones."""
+    import fcntl
+
+    lock = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, lock)
+    with suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for stage in folder.glob(_STAGE_PREFIX + "?" * 8):
+            for name in ("new", "old"):
+                (stage / name).unlink(missing_ok=True)
+            stage.rmdir()
+    fcntl.flock(lock, fcntl.LOCK_SH)
 
 
 def _make_parents(path: Path, undo: ExitStack) -> None:
