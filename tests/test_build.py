@@ -163,6 +163,12 @@ def test_racing_builds_each_see_a_whole_file(own_cache):
     assert len(list((own_cache / "builds").iterdir())) == 4
 
 
+@pytest.mark.parametrize("damage", [b"", b"who", b"whale"])
+def test_a_damaged_file_is_built_again(own_cache, damage):
+    cache.cached_file(0, ".o", writing(b"whole")).write_bytes(damage)
+    assert cache.cached_file(0, ".o", writing(b"whole")).read_bytes() == b"whole"
+
+
 def test_the_least_recently_used_files_go_first(own_cache, monkeypatch):
     monkeypatch.setattr(cache, "LIMIT_BYTES", 350)
     paths = [cache.cached_file(i, ".o", writing(bytes(100))) for i in range(5)]

@@ -23,20 +23,34 @@ def cache_folder() -> Path:
 
 
 def cached_file(recipe: object, suffix: str, make: Callable[[Path], Path]) -> Path:
-    """The file for this recipe's repr. If it is new, `make` is given an empty folder and returns a file in it."""
-    folder = cache_folder() / "builds"
-    path = folder / (hashlib.sha256(repr(recipe).encode()).hexdigest()[:32] + suffix)
+    """The file for this recipe's repr. If it is new, `make` is given an empty folder and returns a file in it.
+
+    A file's name ends in the hash of its bytes, so one that a crash or a full disk has damaged is made again.
+    """
+    folder, key = cache_folder() / "builds", _digest(repr(recipe).encode())
+
+    def name_of(path: Path) -> Path:
+        return folder / f"{key}-{_digest(path.read_bytes())[:8]}{suffix}"
+
     try:
-        with contextlib.suppress(FileNotFoundError):
-            os.utime(path)
-            return path
+        for path in folder.glob(f"{key}-*"):
+            with contextlib.suppress(FileNotFoundError):
+                if name_of(path) == path:
+                    os.utime(path)
+                    return path
+                path.unlink()
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            make(Path(scratch)).replace(path)
+            made = make(Path(scratch))
+            path = made.replace(name_of(made))
         _prune(folder)
     except OSError as error:
         raise ToolError(f"cannot build in {folder}: {error}. Set TINYQ_CACHE_DIR to a writable folder") from error
     return path
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
 
 
 def _prune(folder: Path) -> None:
