@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -61,3 +63,21 @@ def test_the_function_that_ships_is_run_as_well_as_its_steps():
     head, _, tail = program.files["net.c"].partition("void net_run(")
     program.files["net.c"] = head + "void net_run(" + re.sub(r"net_layer8\w*\(arena, state\);", "", tail, count=1)
     assert tinyq.verify(program, samples=1).mismatch.layer.index == 8
+
+
+def test_a_loop_of_verifications_fits_a_small_address_space():
+    script = """
+import gc, re, resource, tinyq
+from tinyq.example import MODEL
+gc.disable()
+program = tinyq.convert(MODEL)
+assert tinyq.verify(program, samples=1).exact
+used = int(re.search(r"VmSize:\\s*(\\d+)", open("/proc/self/status").read())[1]) << 10
+resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20), -1))
+assert all(tinyq.verify(program, samples=1).exact for _ in range(5))
+resource.setrlimit(resource.RLIMIT_AS, (used + (40 << 20), -1))
+try:
+    tinyq.verify(program, samples=1)
+except tinyq.Error as error:
+    print(error)"""
+    assert b"ulimit" in subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.PIPE).stdout

@@ -31,6 +31,7 @@ class Stop(IntEnum):
     MISALIGNED = 4
 
 
+_TRANSLATED_BYTES = 64 << 20
 _STOP_TEXTS = {
     Stop.RUNAWAY: "no return after {limit:,} instructions",
     Stop.ILLEGAL_INSTRUCTION: "illegal instruction {detail:#010x}",
@@ -51,6 +52,23 @@ def library() -> ctypes.CDLL:
 
 def address_of(memory: mmap.mmap) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+def new_engine(architecture: int, mode: int, model: int) -> Uc:
+    """Unicorn would take 1 GB of address space for translated code, and end the process if that were refused."""
+    try:
+        mmap.mmap(-1, 2 * _TRANSLATED_BYTES).close()
+    except OSError as error:
+        raise ToolError(f"no memory is left for the emulator: {error.strerror}. Raise `ulimit -v`") from error
+    engine = Uc(architecture, mode)
+    engine.ctl_set_tcg_buffer_size(_TRANSLATED_BYTES)
+    engine.ctl_set_cpu_model(model)
+    return engine
+
+
+def free_engine(engine: Uc) -> None:
+    """The binding's callbacks refer to their engine, so it would otherwise wait for a garbage collection."""
+    engine._Uc__finalizer()  # type: ignore[attr-defined]
 
 
 class Hooks(ctypes.Structure):

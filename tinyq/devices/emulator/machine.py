@@ -12,7 +12,7 @@ from tinyq.build.elf import read_image
 from tinyq.build.toolchain import Toolchain
 from tinyq.chips import Chip, core_alone
 from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
-from tinyq.devices.emulator.hooks import Hooks, Stop, address_of, library
+from tinyq.devices.emulator.hooks import Hooks, Stop, address_of, free_engine, library, new_engine
 from tinyq.devices.emulator.processors import processor_for
 from tinyq.payload import Payload, Place, Region
 
@@ -72,8 +72,7 @@ class Emulator(Device):
             clock_hz=chip.clock_hz if chip else None,
         )
         self._processor = processor = processor_for(payload.target)
-        self._engine = Uc(processor.architecture, processor.mode)
-        self._engine.ctl_set_cpu_model(processor.model)
+        self._engine = new_engine(processor.architecture, processor.mode, processor.model)
         self._engine.ctl_set_tlb_mode(processor.tlb_mode)
         self._engine.reg_write_batch(list(processor.initial_values.items()))
         self._load_image()
@@ -106,10 +105,8 @@ class Emulator(Device):
         return self._memories[place.region][self._span(place, place.size)]
 
     def close(self) -> None:
-        """Unicorn frees an instance with its last reference."""
         if hasattr(self, "_engine"):
-            for hook in self._access_hooks:
-                self._engine.hook_del(hook)
+            free_engine(self._engine)
             del self._engine, self._hooks
 
     def _span(self, place: Place, size: int) -> slice:
@@ -148,10 +145,8 @@ class Emulator(Device):
             edge for first, last, _ in self._engine.mem_regions() if first != _FLASH for edge in (first - 1, last + 1)
         ]
         edges = [0, *sorted(edges), 0xFFFF_FFFF]
-        self._access_hooks = [
+        for first, last in zip(edges[::2], edges[1::2], strict=True):  # everywhere but in RAM
             self._engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._on_bad_access, begin=first, end=last)
-            for first, last in zip(edges[::2], edges[1::2], strict=True)  # everywhere but in RAM
-        ]
 
     def _on_bad_access(self, engine: Uc, kind: int, address: int, *details: object) -> bool:
         self._bad_access = self._bad_access or (_ACCESSES.get(kind, "jump out of the code"), address)

@@ -8,6 +8,7 @@ import unicorn
 from tinyq.devices.board.catalog import Board
 from tinyq.devices.board.simulated_chip.cores import Core, CortexM, RiscV
 from tinyq.devices.board.simulated_chip.uarts import UARTS, Wire
+from tinyq.devices.emulator.hooks import new_engine
 from tinyq.devices.emulator.processors import processor_for
 from tinyq.errors import RequestError
 from tinyq.targets import ARM
@@ -40,8 +41,7 @@ def run_chip(board: Board, contents: Mapping[int, bytes], entry: int, wire: Wire
 
 def core_with_memories(board: Board) -> Core:
     processor = processor_for(board.target)
-    engine = unicorn.Uc(processor.architecture, processor.mode)
-    engine.ctl_set_cpu_model(processor.model)
+    engine = new_engine(processor.architecture, processor.mode, processor.model)
     _map_memories(engine, board)
     return CortexM(engine, board) if board.target.architecture is ARM else RiscV(engine)
 
