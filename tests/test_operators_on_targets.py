@@ -6,13 +6,13 @@ import pytest
 
 from tests.support.case_runner import STRICT_C99, assert_c_is_exact
 from tests.support.cases import CASES
+from tests.support.flags import FLAG_SETS, firmware_flags
 from tests.support.needs import need_tool
 from tests.support.payloads import DISTINCT_TARGETS
 from tinyq.options import ROUNDINGS
 from tinyq.targets import TARGET_NAMES
 
 GCC = {"cortex": "arm-none-eabi-gcc", "d45": "riscv64-unknown-elf-gcc", "rv32imac": "riscv64-unknown-elf-gcc"}
-LEVELS = ("-O0", "-Os", "-O2", "-Ofast")
 ROUNDED = ("conv", "dense", "depthwise", "add", "logistic")
 
 
@@ -35,14 +35,14 @@ def check_cases(names, *arguments, **options):
 @pytest.mark.parametrize("names", batches(list(CASES)))
 def test_gcc(names, target):
     need_tool(GCC.get(target.split("-")[0], "gcc"))
-    cflags = STRICT_C99 if target == "portable" else [pick(LEVELS, names, target)]
+    cflags = STRICT_C99 if target == "portable" else firmware_flags(pick(FLAG_SETS, names, target), target, "gcc")
     check_cases(names, target, cflags, optimize=pick(["speed", "ram", "flash"], target, names), toolchain="gcc")
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "d45", "rv32imac"])
 @pytest.mark.parametrize("names", batches(list(CASES)))
 def test_clang(names, target):
-    check_cases(names, target, [pick(LEVELS, names, target, "clang")], toolchain="zig")
+    check_cases(names, target, firmware_flags(pick(FLAG_SETS, names, target, "clang"), target, "zig"), toolchain="zig")
 
 
 @pytest.mark.parametrize("rounding", ROUNDINGS[1:])

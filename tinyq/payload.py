@@ -7,6 +7,16 @@ from enum import IntEnum
 from tinyq.targets import Target
 
 ALIGNMENT = 16
+ENTRY_POINTS = """\
+#ifdef __cplusplus
+extern "C" {
+#endif
+void tinyq_reset(void *state);
+void tinyq_run(void *arena, void *state);                  /* the call that ships */
+void tinyq_step(uint32_t index, void *arena, void *state); /* one of the payload's pieces of work */
+#ifdef __cplusplus
+}
+#endif"""
 
 
 class Region(IntEnum):
@@ -23,12 +33,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Payload:
-    """C for one target. Only `entry.c` is compiled; it includes the other files and defines:
-
-    void tinyq_reset(void *state);
-    void tinyq_run(void *arena, void *state);                   the call that ships
-    void tinyq_step(uint32_t index, void *arena, void *state);  one of `step_count` pieces of work
-    """
+    """C for one target. Only `entry.c` is compiled; it includes the other files and defines the ENTRY_POINTS."""
 
     target: Target
     files: Mapping[str, str]

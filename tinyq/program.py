@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from tinyq.devices.device import Device
-from tinyq.emit.header import header_text
 from tinyq.emit.interface import Interface, require_c_name
 from tinyq.emit.listen import listen_declarations, listen_definitions, with_listen_step
 from tinyq.emit.projects import write_project
@@ -126,10 +125,7 @@ class Program:
         if self.listener:
             declarations += listen_declarations(self._interface, self.listener)
             definitions += listen_definitions(self._interface, self.listener)
-        return {
-            f"{self.name}.h": header_text(self._interface, declarations),
-            f"{self.name}.c": self._source.text(definitions),
-        }
+        return self._source.files(declarations, definitions)
 
     @cached_property
     def payload(self) -> Payload:

@@ -61,8 +61,11 @@ class Toolchain:
         return self.link(objects, flags, linker_script=linker_script, entry=entry, keep=keep)
 
     def compile(self, files: Mapping[str, str], source: str, flags: Sequence[str] = ()) -> Path:
-        """An object file. `files` maps relative paths to text; their root is the working and the include folder."""
-        arguments = [*self.flags, "-I.", *flags, "-c", source, "-o", "output.o"]
+        """An object file. `files` maps relative paths to text; their root is the working folder.
+
+        Only #include "..." looks there, so no file can hide one of the C library's.
+        """
+        arguments = [*self.flags, "-iquote", ".", *flags, "-c", source, "-o", "output.o"]
         return self._make(files, arguments)
 
     def link(
@@ -75,12 +78,13 @@ class Toolchain:
         keep: Sequence[str] = (),
     ) -> Path:
         """A program for this computer, or with a linker script a bare ELF file of what `entry` and `keep` reach."""
-        arguments = [*self.flags, *flags, *map(str, objects), *(f"-Wl,-u,{symbol}" for symbol in keep)]
+        arguments = [*self.flags, *flags, "-xnone", *map(str, objects), *(f"-Wl,-u,{symbol}" for symbol in keep)]
         arguments += [f"-Wl,-e,{entry}"] if entry else []
         if linker_script is None:
             return self._link({}, [*arguments, "-o", "output.exe"], bare=False)
         arguments += ["-Wl,--gc-sections", "-Tlink.ld"]
-        arguments += [str(self._runtime())] if self.kind == "zig" else ["-nostartfiles"]
+        arguments += [self._support("runtime.c")] if self.kind == "zig" else ["-nostartfiles"]
+        arguments += [self._support("instrumentation.c")] if flags else []
         return self._link({"link.ld": linker_script}, [*arguments, "-o", "output.elf"], bare=True)
 
     def shared_library(self, files: Mapping[str, str], source: str) -> Path:
@@ -88,11 +92,9 @@ class Toolchain:
         code = self.compile(files, source, ("-O2", "-fPIC", "-ffreestanding"))
         return self._link({}, [*self.flags, "-shared", str(code), "-o", "output.so"], bare=True)
 
-    def _runtime(self) -> Path:
-        name = "runtime.c"
-        return self.compile(
-            {name: package_files(__package__).joinpath(name).read_text("utf-8")}, name, ["-fno-builtin"]
-        )
+    def _support(self, name: str) -> str:
+        text = package_files(__package__).joinpath(name).read_text("utf-8")
+        return str(self.compile({name: text}, name, ["-fno-builtin"]))
 
     def _link(self, files: Mapping[str, str], arguments: list[str], *, bare: bool) -> Path:
         if self.kind == "gcc":

@@ -152,7 +152,7 @@ def _spell(unit: Unit, term: Expr, operands: list[str]) -> tuple[str, bool]:
     assert isinstance(term, Operation)
     if term.primitive is primitives.LEADING_ZEROS:
         function = unit.define("leading_zeros", _LEADING_ZEROS)
-        return term.primitive.spelling.format(*operands, leading_zeros=function), False
+        return term.primitive.spelling.format(f"(uint32_t){operands[0]}", leading_zeros=function), False
     if bits := _saturation_bits(term):
         return _saturated(unit, bits, operands[0]), False
     if _is_rounded(term):

@@ -38,6 +38,12 @@ def c_type(dtype: DTypeLike) -> str:
     return _C_TYPES.get(name, f"{name}_t")
 
 
+def c_pointer(dtype: DTypeLike, address: str, qualifier: str = "") -> str:
+    """A byte address as a pointer to a type. Going through void says that it is aligned, for -Wcast-align."""
+    through = f"({qualifier}void *)" if np.dtype(dtype).itemsize > 1 else ""
+    return f"({qualifier}{c_type(dtype)} *){through}({address})"
+
+
 def c_literal(value: Any, dtype: DTypeLike) -> str:
     """Floats are hexadecimal, which no compiler can round differently.
 
@@ -118,6 +124,10 @@ class Unit:
             head = f"{self.weights_attribute} static const {c_type(array.dtype)} {name}[{array.size}]{attribute}"
             self._definitions.append(f"{head} = {{\n{initializer(cells)}\n}};")
         return self._names[key]
+
+    @property
+    def has_assembly(self) -> bool:
+        return _NAKED_MACRO in self._names
 
     def text(self) -> str:
         defaults = "\n".join(f"#ifndef {a}\n#define {a}\n#endif" for a in (self.weights_attribute, self.code_attribute))

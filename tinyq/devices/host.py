@@ -36,7 +36,11 @@ class _Command(IntEnum):
 class HostProcess(Device):
     def __init__(self, payload: Payload, toolchain: Toolchain, cflags: Sequence[str] = ()) -> None:
         main = {"host_main.c": files(__package__).joinpath("host_main.c").read_text("utf-8")}
-        objects = [toolchain.compile(payload.files, "entry.c", cflags), toolchain.compile(main, "host_main.c", cflags)]
+        of_any_language = [flag for flag in cflags if not flag.startswith(("-x", "-std"))]
+        objects = [
+            toolchain.compile(payload.files, "entry.c", cflags),
+            toolchain.compile(main, "host_main.c", of_any_language),
+        ]
         program = toolchain.link(objects, [*cflags, *_KEEP_SUBNORMALS])
         self.info = DeviceInfo(f"this computer ({platform.machine()})", toolchain.description)
         self._sizes = (payload.arena_bytes, payload.state_bytes)

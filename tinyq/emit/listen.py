@@ -3,6 +3,7 @@
 from tinyq.codegen.unit import c_type
 from tinyq.emit.interface import Interface
 from tinyq.frontends.audio.listener import Listener
+from tinyq.payload import ENTRY_POINTS
 
 
 def listen_declarations(interface: Interface, listener: Listener) -> str:
@@ -78,6 +79,8 @@ def with_listen_step(entry_points: str, index: int, interface: Interface, listen
 #define tinyq_step tinyq_planned_step
 {entry_points}
 #undef tinyq_step
+
+{ENTRY_POINTS}
 
 void tinyq_step(uint32_t index, void *arena, void *state) {{
     int32_t *const counters = (int32_t *)(void *)((uint8_t *)state + {counters});

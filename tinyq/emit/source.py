@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from tinyq.codegen.unit import Unit, indent
-from tinyq.emit.header import banner
+from tinyq.codegen.pair import file_pair
+from tinyq.codegen.text import block
+from tinyq.codegen.unit import Unit, c_pointer, indent
+from tinyq.emit.header import declarations
 from tinyq.emit.interface import Interface
 from tinyq.emit.self_test import self_test_text
 from tinyq.emit.stages import StageWriter
+from tinyq.payload import ENTRY_POINTS
 
 _CODE_BYTES_PER_STATEMENT = 3.2  # fitted to GCC's -O2 output for the benchmark models
 
@@ -24,17 +27,19 @@ class Source:
         tables = sum(function.table_bytes for functions in self._functions.values() for function in functions)
         return self._unit.constant_bytes + tables + round(self._unit.code_size * _CODE_BYTES_PER_STATEMENT)
 
-    def text(self, more_definitions: str) -> str:
+    def files(self, more_declarations: str, more_definitions: str) -> dict[str, str]:
         interface, name = self._interface, self._interface.name
-        sections = [f'{banner(interface)}\n#include "{name}.h"', self._unit.text(), self._reset]
+        sections = [self._reset]
         for routine, functions in self._functions.items():
             for port in interface.ports(routine):
-                address = f"({'' if port.is_input else 'const '}uint8_t *)arena + {port.place.offset}"
-                sections.append(f"{port.signature(name)} {{ return ({port.pointer_type})({address}); }}")
+                qualifier = "" if port.is_input else "const "
+                address = c_pointer(port.tensor.dtype, f"({qualifier}uint8_t *)arena + {port.place.offset}", qualifier)
+                sections.append(f"{port.signature(name)} {{ return {address}; }}")
             calls = "\n".join(function.call() for function in functions) or "(void)arena, (void)state;"
-            sections.append(f"void {name}_{routine}(void *arena, void *state) {{\n{indent(calls)}\n}}")
+            head = f"{self._unit.code_attribute} void {name}_{routine}(void *arena, void *state)"
+            sections.append(block(head, calls))
         sections += [self_test_text(interface, self._functions["run"]), more_definitions]
-        return "\n\n".join(section.strip("\n") for section in sections if section) + "\n"
+        return file_pair(self._unit, interface.target, [*declarations(interface), more_declarations], sections)
 
     def entry_points(self) -> str:
         name, cases, first = self._interface.name, [], 0
@@ -45,6 +50,8 @@ class Source:
             first = indices.stop
         body = indent("\n".join(cases))
         return f"""
+{ENTRY_POINTS}
+
 void tinyq_reset(void *state) {{ {name}_reset(state); }}
 
 void tinyq_run(void *arena, void *state) {{ {name}_run(arena, state); }}

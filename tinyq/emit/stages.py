@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from tinyq.backends.kernel import Call
-from tinyq.codegen.unit import SELF, Unit, c_comment, c_type, indent, initializer
+from tinyq.codegen.unit import SELF, Unit, c_comment, c_pointer, indent, initializer
 from tinyq.graph import Node, Tensor
 from tinyq.payload import Place
 from tinyq.plan.plan import WORD, Action, Compute, Move, Operand, Stage
@@ -30,8 +30,8 @@ static {noinline} void {name}(uint8_t *destination, const uint8_t *source, size_
     typedef uint8_t word;
     words *= 4;
 #endif
-    word *to = (word *)destination{start};
-    const word *from = (const word *)source{start};
+    word *to = (word *)(void *)destination{start};
+    const word *from = (const word *)(const void *)source{start};
     const word *const end = from {sign} (words & ~(size_t)7);
     for (; from != end; from {sign}= 8, to {sign}= 8) {{
         const word a = from[{0}], b = from[{1}], c = from[{2}], d = from[{3}];
@@ -52,7 +52,8 @@ class StageFunction:
 
     def call(self, first: str = "0", end: str | None = None) -> str:
         count = len(self.stage.actions)
-        return f"{self.name}(arena, state{f', {first}, {end or count}' if count > 1 else ''});"
+        turns = f", {first}, {end or count}" if count > 1 else ""
+        return f"{self.name}((uint8_t *)arena, (uint8_t *)state{turns});"
 
 
 class StageWriter:
@@ -145,7 +146,7 @@ for (; first < end; first++) {{
             address = f"state + {spell(self._state_places[tensor].offset + operand.span.start)}"
         else:
             address = f"arena + {spell(operand.address)}"
-        return f"(({qualifier}{c_type(tensor.dtype)} *)({address}))"
+        return f"({c_pointer(tensor.dtype, address, qualifier)})"
 
 
 def _describe(node: Node) -> str:

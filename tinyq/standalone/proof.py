@@ -10,7 +10,7 @@ import numpy as np
 from tinyq.codegen.unit import indent
 from tinyq.devices.device import Cost, Device
 from tinyq.graph import Array
-from tinyq.payload import Payload, Place, Region
+from tinyq.payload import ENTRY_POINTS, Payload, Place, Region
 from tinyq.standalone.export import EntryPoint, Standalone, Trial
 from tinyq.targets import Target
 
@@ -20,6 +20,8 @@ _GUARD_BYTES = 32
 
 _ENTRY = """\
 #include "kernel/{name}.c"
+
+{entry_points}
 
 typedef union {{ int32_t integer; float real; }} tinyq_word;
 
@@ -56,7 +58,8 @@ def _call(index: int, function: EntryPoint) -> str:
     for word, parameter in enumerate(function.parameters, start=1):
         kind, star, _ = parameter.rpartition("*")
         value = f"words[{word}].{'real' if parameter.startswith('float ') and not star else 'integer'}"
-        arguments.append(f"{value} ? ({kind}*)(void *)((uint8_t *)arena + {value}) : NULL" if star else value)
+        address = f"{value} ? ({kind}*)(void *)((uint8_t *)arena + {value}) : NULL"
+        arguments.append(address if star else f"({parameter.rpartition(' ')[0]}){value}")
     pointer = f"int (*volatile call)({', '.join(function.parameters)}) = {function.name};"
     call = "words[0].integer = call(\n{});".format(indent(",\n".join(arguments)))
     return f"if (index == {index}) {{\n{indent(pointer)}\n{indent(call)}\n}}"
@@ -68,7 +71,9 @@ def _buffers(trial: Trial) -> list[Array]:
 
 def trial_payload(kernel: Standalone, target: Target, trials: Sequence[Trial]) -> Payload:
     calls = "\n".join(_call(index, function) for index, function in enumerate(kernel.functions))
-    entry = _ENTRY.format(name=kernel.name, alignment=kernel.trial_alignment, calls=indent(calls))
+    entry = _ENTRY.format(
+        name=kernel.name, entry_points=ENTRY_POINTS, alignment=kernel.trial_alignment, calls=indent(calls)
+    )
     margin = _GUARD_BYTES + kernel.trial_alignment
     largest = max(sum(buffer.nbytes + margin for buffer in _buffers(trial)) for trial in trials)
     files = {f"kernel/{name}": text for name, text in kernel.files(target).items()}  # NAME may be "entry"

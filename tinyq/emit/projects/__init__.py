@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 
 from tinyq.emit.interface import Interface
 from tinyq.errors import RequestError
 from tinyq.formats.atomic import write_folder
-from tinyq.targets import Feature
+from tinyq.targets import ARM, HOST, RISCV, Feature
 
 # For each format: the folder of the model's own C, and the template of each other file.
 _LAYOUTS: dict[str, tuple[str, dict[str, str]]] = {
@@ -25,6 +26,17 @@ _LAYOUTS: dict[str, tuple[str, dict[str, str]]] = {
         },
     ),
     "arduino": ("src/", {"library.properties": "arduino.properties", "examples/RunModel/RunModel.ino": "arduino.ino"}),
+}
+
+# Arduino's names for the board families that have a core of each kind. On any other, its IDE warns.
+_ARDUINO_DSP = (
+    "apollo3,mbed,mbed_edge,mbed_giga,mbed_nano,mbed_nicla,mbed_opta,mbed_portenta,nrf52,renesas_portenta,renesas_uno,"
+    "rp2040,samd,silabs,stm32,teensy,zephyr"
+)
+_ARDUINO_ARCHITECTURES = {
+    ARM: f"{_ARDUINO_DSP},mbed_rp2040,nRF5,sam",
+    RISCV: "ch32v,esp32,rp2040",
+    HOST: "*",
 }
 
 _C_CODE = re.compile(rb"[;{]|#\s*(include|define)")
@@ -65,14 +77,15 @@ def _render(template: str, interface: Interface, mark: str) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    ports = list(interface.ports("run"))
+    target, ports = interface.target, list(interface.ports("run"))
     return environment.get_template(f"{template}.j2").render(
-        banner=f"{mark} for {interface.target}. Converting again replaces this file.",
+        banner=f"{mark} {version('tinyq')} for {target}. Converting again replaces this file.",
         name=interface.name,
         NAME=interface.macro,
-        target=interface.target,
+        target=target,
+        architectures=_ARDUINO_DSP if target.has(Feature.DSP) else _ARDUINO_ARCHITECTURES[target.architecture],
         has_state=interface.state_bytes > 0,
-        has_helium=interface.target.has(Feature.HELIUM),
+        has_helium=target.has(Feature.HELIUM),
         inputs=[port for port in ports if port.is_input],
         outputs=[port for port in ports if not port.is_input],
     )

@@ -152,7 +152,7 @@ static void {SELF}(
             const {tap_type(unit)} *tap = f->taps + t;
             if (!tap->rows) continue;
             const int8_t *stored = weights + (t * channels + channel) * {multiplier};
-            const float w[] = {{{", ".join(f"stored[{i}]" for i in range(width))}}};
+            const float w[] = {{{", ".join(f"(float)stored[{i}]" for i in range(width))}}};
             for (int32_t row = 0; row < tap->rows; row++) {{
                 const float *from = plane + (tap->output + row * f->output_row_step) * {width};
                 int32_t to = (tap->input + row * f->input_row_step) * channels;
