@@ -4,6 +4,7 @@ import struct
 from collections.abc import Mapping
 
 import unicorn
+from unicorn.unicorn_py3.unicorn import Uc
 
 from tinyq.devices.board.catalog import Board
 from tinyq.devices.board.simulated_chip.cores import Core, CortexM, RiscV
@@ -46,14 +47,14 @@ def core_with_memories(board: Board) -> Core:
     return CortexM(engine, board) if board.target.architecture is ARM else RiscV(engine)
 
 
-def _map_memories(engine: unicorn.Uc, board: Board) -> None:
+def _map_memories(engine: Uc, board: Board) -> None:
     read_execute = unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
     for memory, access in ((board.program_memory, read_execute), (board.file.ram, _READ_WRITE)):
         start = memory.address // _PAGE * _PAGE
         engine.mem_map(start, -((start - memory.address - memory.bytes) // _PAGE) * _PAGE, access)
 
 
-def _map_peripherals(engine: unicorn.Uc, board: Board, wire: Wire) -> None:
+def _map_peripherals(engine: Uc, board: Board, wire: Wire) -> None:
     model = board.file.emulators.unicorn
     assert model
     page = model.address // _PAGE * _PAGE
@@ -66,12 +67,12 @@ def _map_peripherals(engine: unicorn.Uc, board: Board, wire: Wire) -> None:
 
     uart, start = UARTS[model.uart](wire), model.address - page
 
-    def read(engine: unicorn.Uc, offset: int, size: int, _: None) -> int:
+    def read(engine: Uc, offset: int, size: int, _: None) -> int:
         if not wire.connected:
             engine.emu_stop()
         return uart.read(engine, offset - start)
 
-    def write(engine: unicorn.Uc, offset: int, size: int, value: int, _: None) -> None:
+    def write(engine: Uc, offset: int, size: int, value: int, _: None) -> None:
         uart.write(engine, offset - start, value)
 
     engine.mmio_map(page, _PAGE, read, None, write, None)

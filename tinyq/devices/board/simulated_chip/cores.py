@@ -6,6 +6,7 @@ from typing import Any
 
 import unicorn
 from unicorn import arm_const, riscv_const
+from unicorn.unicorn_py3.unicorn import Uc
 
 from tinyq.devices.board.catalog import Board
 from tinyq.devices.emulator.hooks import RISCV_REGISTERS, Stop, attach_packed_simd
@@ -17,7 +18,7 @@ _FETCHES = (unicorn.UC_ERR_FETCH_UNMAPPED, unicorn.UC_ERR_FETCH_PROT)
 
 
 class Core(ABC):
-    def __init__(self, engine: unicorn.Uc) -> None:
+    def __init__(self, engine: Uc) -> None:
         self.engine = engine
         self.bad_address = 0
         engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._note_access)
@@ -34,7 +35,7 @@ class Core(ABC):
     def resume_after(self, error: int) -> int:
         """Deals with whatever stopped the core, and returns where it goes on."""
 
-    def _note_access(self, engine: unicorn.Uc, kind: int, address: int, *_: Any) -> bool:
+    def _note_access(self, engine: Uc, kind: int, address: int, *_: Any) -> bool:
         self.bad_address = address
         return False
 
@@ -50,7 +51,7 @@ class CortexM(Core):
         getattr(arm_const, f"UC_ARM_REG_{name}") for name in ("R0", "R1", "R2", "R3", "R12", "LR", "PC", "XPSR")
     )
 
-    def __init__(self, engine: unicorn.Uc, board: Board) -> None:
+    def __init__(self, engine: Uc, board: Board) -> None:
         super().__init__(engine)
         self._vectors = board.program_memory.address
 
@@ -87,7 +88,7 @@ class RiscV(Core):
     MCOUNTINHIBIT, MCACHE_CTL, MMISC_CTL, MMSC_CFG = 0x320, 0x7CA, 0x7D0, 0xFC2
     HAS_DSP = 1 << 29
 
-    def __init__(self, engine: unicorn.Uc) -> None:
+    def __init__(self, engine: Uc) -> None:
         super().__init__(engine)
         self._hooks = attach_packed_simd(engine)
         self._csrs = {self.MCOUNTINHIBIT: 0, self.MCACHE_CTL: 0, self.MMISC_CTL: 0, self.MMSC_CFG: self.HAS_DSP}

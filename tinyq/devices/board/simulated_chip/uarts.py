@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from io import RawIOBase
 
-from unicorn import Uc
+from unicorn.unicorn_py3.unicorn import Uc
 
 _POLLS_BEFORE_SLEEP = 3  # a driver looks once before each byte that it sends, and again and again only to receive
 _SLEEP_S = 0.05
