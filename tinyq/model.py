@@ -14,7 +14,7 @@ from tinyq.formats.audio_recipe import Recipe, RecipeSource, read_recipe
 from tinyq.formats.onnx_file import is_onnx, read_onnx_file, refuse_unexported
 from tinyq.formats.samples import Samples, SampleSource, read_samples
 from tinyq.formats.tflite_file import read_model_file
-from tinyq.frontends.audio.clips import is_sound, read_clips
+from tinyq.frontends.audio.clips import Clips, is_sound, read_clips
 from tinyq.frontends.audio.listener import Listener, build_listener
 from tinyq.frontends.boundary import Imported
 from tinyq.frontends.tflite.lower import import_model
@@ -51,7 +51,10 @@ class Model:
 
     def run(self, samples: SampleSource) -> list[Array]:
         """One array for each of the model's outputs, samples first. State starts from reset at each call."""
-        return Reference(self.graph).run(self.read_samples(samples).inputs)
+        data = self.read_samples(samples)
+        if isinstance(data, Clips):
+            return data.outputs(list(data.heard_by(self.graph)))
+        return Reference(self.graph).run(data.inputs)
 
     def read_samples(self, source: SampleSource) -> Samples:
         if self.listener and is_sound(source):

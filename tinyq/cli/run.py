@@ -9,6 +9,7 @@ import click
 
 from tinyq.cli import options, phrases
 from tinyq.cli.output import print_facts, print_json, print_table, progress_bar, say, warn
+from tinyq.cli.timeline import print_timeline
 from tinyq.errors import RequestError
 from tinyq.targets import TARGET_NAMES
 
@@ -45,11 +46,13 @@ def run(
     """Compute MODEL's outputs for INPUTS, and its accuracy or error where they have labels or targets.
 
     INPUTS is an .npz, .npy, .bin or .csv file, an image, or a folder of images with a subfolder for each class.
+    With --audio, it may be a recording, whose scores are shown over time, or such a folder of recordings.
 
     \b
     Example:
       tinyq run kws.tflite test.npz -o outputs.npz
       tinyq run kws.tflite test.npz --target cortex-m4 --samples 100
+      tinyq run wake.tflite clip.wav --audio microwakeword
     """
     from tinyq.workflows.run import run
     from tinyq.workflows.scoring import class_count
@@ -66,10 +69,12 @@ def run(
     if results.mean_squared_error is None or data.labels is not None:
         _warn_of_labels(data, class_count(loaded.graph.outputs[0]))
     if as_json:
-        fields = vars(results) | {"outputs": None if output else results.outputs}
+        fields = vars(results) | ({"outputs": None, "features": None} if output else {})
         print_json({"samples": len(data), **fields, "classes": data.class_names})
         return
-    if not output:
+    if not output and results.seconds is not None:
+        print_timeline(results.seconds, results.outputs[0], loaded.graph.outputs[0])
+    elif not output:
         _print_outputs(results, data)
     print_facts([*_facts(results, data), *([("Wrote", str(output))] if output else [])])
 
@@ -106,7 +111,7 @@ def _aligned(array: Array) -> list[str]:
 
 def _facts(results: Results, data: Samples) -> phrases.Facts:
     where = results.device.description if results.device else "the NumPy reference"
-    facts = [("Ran", f"{phrases.count(len(data), 'sample')} on {where}")]
+    facts = [("Ran", f"{phrases.count(len(data), 'sample' if results.seconds is None else 'time')} on {where}")]
     if data.class_names:
         facts.append(("Classes", ", ".join(f"{number} {name}" for number, name in enumerate(data.class_names))))
     if results.accuracy is not None:

@@ -1,45 +1,21 @@
-"""Plays clips to a model with an audio front end: in the reference, or through NAME_listen on a device."""
+"""Plays clips to a model with an audio front end, through NAME_listen on a device."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from tinyq.devices.device import Cost, Device
 from tinyq.errors import ToolError
-from tinyq.frontends.audio.clips import Clips
-from tinyq.graph import Array, Graph
+from tinyq.frontends.audio.clips import Clips, Heard
+from tinyq.graph import Array
 from tinyq.payload import Place
 from tinyq.program import Program
-from tinyq.reference import Reference
-
-Progress = Callable[[int, int], None] | None
 
 
-@dataclass(frozen=True, eq=False)
-class Heard:
-    """What one clip gave."""
-
-    features: Array  # a row for each whole window
-    outputs: list[Array]  # a row for each run
-
-    @property
-    def arrays(self) -> list[Array]:
-        return [self.features, *self.outputs]
-
-
-def hear_in_reference(graph: Graph, clips: Clips, progress: Progress = None) -> Iterator[Heard]:
-    on_runs = _run_counter(clips, progress)
-    for features in clips.features:
-        batches = []
-        for batch in Reference(graph).batches([clips.listener.inputs(features)]):
-            batches.append(batch)
-            on_runs(len(batch[0]))
-        yield Heard(features, [np.concatenate(parts) for parts in zip(*batches, strict=True)])
-
-
-def hear_on(device: Device, program: Program, clips: Clips, progress: Progress = None) -> Iterator[Heard]:
-    listener, run, on_runs = clips.listener, program.routines["run"], _run_counter(clips, progress)
+def hear_on(
+    device: Device, program: Program, clips: Clips, progress: Callable[[int, int], None] | None = None
+) -> Iterator[Heard]:
+    listener, run, done, total = clips.listener, program.routines["run"], 0, sum(map(len, clips.hops))
     queue, row = program.state_places[listener.queue], listener.front_end.row
     for hops in clips.hops:
         device.reset()
@@ -54,7 +30,9 @@ def hear_on(device: Device, program: Program, clips: Clips, progress: Progress =
             if is_due:
                 pairs = zip(run.graph.outputs, run.outputs, strict=True)
                 runs.append([np.frombuffer(device.read(place), t.dtype).reshape(t.shape) for t, place in pairs])
-                on_runs(1)
+            done += 1
+            if progress:
+                progress(done, total)
         yield Heard(np.stack(rows[listener.front_end.idle_hops :]), list(map(np.stack, zip(*runs, strict=True))))
 
 
@@ -66,23 +44,3 @@ def listen(device: Device, program: Program, hop: Array) -> Cost:
 
 def _last_result(device: Device, program: Program, clips: Clips) -> int:
     return int(np.frombuffer(device.read(program.state_places[clips.listener.counters]), np.int32)[-1])
-
-
-def _run_counter(clips: Clips, progress: Progress) -> Callable[[int], None]:
-    """Turns counts of further runs into progress."""
-    total, done = sum(len(clips.listener.inputs(features)) for features in clips.features), 0
-
-    def count(runs: int) -> None:
-        nonlocal done
-        done += runs
-        if progress:
-            progress(done, total)
-
-    return count
-
-
-def answers(heard: list[Heard]) -> list[Array]:
-    """One run's outputs for each clip: where a single score peaks, or else the last."""
-    runs = [int(each.outputs[0].argmax()) if each.outputs[0][0].size == 1 else -1 for each in heard]
-    chosen = ([output[run] for output in each.outputs] for each, run in zip(heard, runs, strict=True))
-    return list(map(np.stack, zip(*chosen, strict=True)))

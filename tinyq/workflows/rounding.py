@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tinyq.formats.samples import SampleSource
 from tinyq.graph import Array
 from tinyq.model import Model, as_model
 from tinyq.options import ROUNDINGS
-from tinyq.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Distance:
         return text
 
 
-def distances_from_default(model: Model, inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple[Distance, ...]:
+def distances_from_default(model: Model, inputs: SampleSource, outputs: Sequence[Array]) -> tuple[Distance, ...]:
     """`outputs` are what the model gave for `inputs`, samples first. Empty for a model with the default rounding."""
     if model.rounding == ROUNDINGS[0]:
         return ()
-    defaults = Reference(as_model(model, rounding=ROUNDINGS[0]).graph).run(inputs)
+    defaults = as_model(model, rounding=ROUNDINGS[0]).run(inputs)
     distances = []
     for index, arrays in enumerate(zip(outputs, defaults, strict=True)):
         own, default = (array.reshape(len(array), -1).astype(np.float64) for array in arrays)

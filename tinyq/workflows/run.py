@@ -13,12 +13,14 @@ from tinyq.devices.opener import open_device
 from tinyq.errors import RequestError
 from tinyq.formats.atomic import write_file
 from tinyq.formats.samples import Samples, SampleSource
+from tinyq.frontends.audio.clips import Clips, Heard
 from tinyq.graph import Array, Graph
 from tinyq.model import Model, ModelSource, as_model
 from tinyq.options import pop_loading
 from tinyq.program import Program
 from tinyq.reference import Reference
 from tinyq.workflows.convert import as_program
+from tinyq.workflows.listening import hear_on
 from tinyq.workflows.rounding import Distance, distances_from_default
 from tinyq.workflows.scoring import class_count, mean_squared_error, predict
 
@@ -34,11 +36,15 @@ class Results:
     device: DeviceInfo | None  # None for the reference
     rounding_distances: tuple[Distance, ...] = ()  # from the default rounding's outputs, where another was asked for
     mean_squared_error: float | None = None  # where `y` has a real value for each of output 0's, and is no labels
+    features: Array | None = None  # of one clip of sound: a row for each whole window
+    seconds: Array | None = None  # when, in that clip, each run's last window ends
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Writes an .npz of `output0`, `output1` and so on."""
+        """Writes an .npz of `output0`, `output1` and so on, with a clip's `features` and `seconds`."""
         archive = io.BytesIO()
         arrays: dict[str, Any] = {f"output{index}": array for index, array in enumerate(self.outputs)}
+        if self.features is not None:
+            arrays |= {"features": self.features, "seconds": self.seconds}
         np.savez(archive, **arrays)
         write_file(path, archive.getvalue())
 
@@ -71,14 +77,26 @@ def run(
         if flag := next((key.replace("_", "-") for key, value in unused.items() if value), None):
             raise RequestError(f"--{flag} means nothing to the NumPy reference; add --target or --board to run the C")
         data = loaded.read_samples(inputs).first(samples)
-        outputs = _collect(Reference(loaded.graph).batches(data.inputs), len(data), progress)
-        results = _results(outputs, loaded.graph, data, None)
-    return replace(results, rounding_distances=distances_from_default(loaded, data.inputs, results.outputs))
+        results = _run_in_reference(loaded.graph, data, progress)
+    return replace(results, rounding_distances=distances_from_default(loaded, data, results.outputs))
+
+
+def _run_in_reference(graph: Graph, data: Samples, progress: Progress) -> Results:
+    if not isinstance(data, Clips):
+        return _results(_collect(Reference(graph).batches(data.inputs), len(data), progress), graph, data, None)
+    heard = []
+    for clip in data.heard_by(graph):
+        heard.append(clip)
+        if progress:
+            progress(len(heard), len(data.hops))
+    return _results_of_clips(heard, graph, data, None)
 
 
 def run_on(device: Device, program: Program, data: Samples, progress: Progress = None) -> Results:
-    outputs = _collect(_device_outputs(device, program, data), len(data), progress)
-    return _results(outputs, program.routines["run"].graph, data, device.info)
+    graph = program.routines["run"].graph
+    if isinstance(data, Clips):
+        return _results_of_clips(list(hear_on(device, program, data, progress)), graph, data, device.info)
+    return _results(_collect(_device_outputs(device, program, data), len(data), progress), graph, data, device.info)
 
 
 def model_of(program: Program) -> Model:
@@ -114,6 +132,13 @@ def _collect(batches: Iterable[list[Array]], total: int, progress: Progress) -> 
         if progress:
             progress(done, total)
     return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+
+
+def _results_of_clips(heard: list[Heard], graph: Graph, clips: Clips, device: DeviceInfo | None) -> Results:
+    results = _results(clips.outputs(heard), graph, clips, device)
+    if clips.names:
+        return results
+    return replace(results, features=heard[0].features, seconds=clips.listener.seconds(len(clips)))
 
 
 def _results(outputs: list[Array], graph: Graph, data: Samples, device: DeviceInfo | None) -> Results:

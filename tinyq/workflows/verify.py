@@ -21,7 +21,7 @@ from tinyq.program import Program, Routine, Step
 from tinyq.reference import Reference
 from tinyq.workflows.convert import as_program
 from tinyq.workflows.inputs import choose_clips, choose_inputs
-from tinyq.workflows.listening import hear_in_reference, hear_on
+from tinyq.workflows.listening import hear_on
 
 DEFAULT_SAMPLES = 4
 
@@ -101,9 +101,10 @@ def verify(
 def _listening_mismatch(device: Device, program: Program, clips: Clips) -> Mismatch | None:
     """Every step being right, what is left to differ is how NAME_listen queues the rows and hands them on."""
     graph, layer = program.routines["run"].graph, clips.listener.layers[-1]
-    for ours, theirs in zip(hear_in_reference(graph, clips), hear_on(device, program, clips), strict=True):
+    for ours, theirs in zip(clips.heard_by(graph), hear_on(device, program, clips), strict=True):
         tensors = (clips.listener.front_end.row, *graph.outputs)
-        for tensor, expected, found in zip(tensors, ours.arrays, theirs.arrays, strict=True):
+        arrays = ([heard.features, *heard.outputs] for heard in (ours, theirs))
+        for tensor, expected, found in zip(tensors, *arrays, strict=True):
             if len(wrong := np.argwhere((expected != found) & ((expected == expected) | (found == found)))):
                 run, *element = at = tuple(wrong[0].tolist())
                 values = expected[at].item(), found[at].item()

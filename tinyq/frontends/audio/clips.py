@@ -1,6 +1,7 @@
 """Recordings as samples for a model: one clip, heard from end to end, or a folder of clips, each with one answer."""
 
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +12,16 @@ from tinyq.formats.sample_audio import AUDIO_SUFFIXES, as_samples, read_sound
 from tinyq.formats.sample_folders import classes_of, find_files
 from tinyq.formats.samples import Samples, SampleSource, read_samples
 from tinyq.frontends.audio.listener import Listener
-from tinyq.graph import Array
+from tinyq.graph import Array, Graph
+from tinyq.reference import Reference
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """What one clip gave."""
+
+    features: Array  # a row for each whole window
+    outputs: list[Array]  # a row for each run
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -31,6 +41,19 @@ class Clips(Samples):
         rows = self.listener.rows + (len(kept) - 1) * self.listener.stride
         hops = rows + self.listener.front_end.idle_hops
         return replace(kept, hops=[self.hops[0][:hops]], features=[self.features[0][:rows]])
+
+    def heard_by(self, model: Graph) -> Iterator[Heard]:
+        """In the reference, each clip from reset."""
+        for features in self.features:
+            yield Heard(features, Reference(model).run([self.listener.inputs(features)]))
+
+    def outputs(self, heard: Sequence[Heard]) -> list[Array]:
+        """A row for each sample. A clip in a folder answers where a single score peaks, or else in its last run."""
+        if not self.names:
+            return heard[0].outputs
+        runs = [int(each.outputs[0].argmax()) if each.outputs[0][0].size == 1 else -1 for each in heard]
+        chosen = ([output[run] for output in each.outputs] for each, run in zip(heard, runs, strict=True))
+        return list(map(np.stack, zip(*chosen, strict=True)))
 
 
 def is_sound(source: SampleSource) -> bool:
