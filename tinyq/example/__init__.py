@@ -8,3 +8,4 @@ from pathlib import Path
 
 MODEL = Path(__file__).with_name("digits.tflite")
 SAMPLES = Path(__file__).with_name("digits.npz")
+KWS_RECIPE = Path(__file__).with_name("mlperf_kws.toml")  # an example of an audio recipe

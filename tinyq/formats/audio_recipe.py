@@ -1,13 +1,15 @@
 """Audio recipes: which features a model listens to. docs/audio.md explains each key."""
 
+import difflib
 import math
 import os
 import tomllib
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 
 from tinyq.errors import RequestError
 
@@ -84,6 +86,7 @@ class Mfcc(LogMel, frozen=True, kw_only=True, tag="mfcc"):
 
 
 PRESETS: dict[str, Recipe] = {"micro-speech": MicroSpeech(), "microwakeword": MicroWakeWord()}
+_KINDS = {kind.__struct_config__.tag: kind for kind in (MicroSpeech, MicroWakeWord, LogMel, Mfcc)}
 RecipeSource = Recipe | str | os.PathLike[str]
 
 
@@ -94,12 +97,35 @@ def read_recipe(source: RecipeSource) -> Recipe:
     if isinstance(source, Recipe) or source in PRESETS:
         return source if isinstance(source, Recipe) else PRESETS[str(source)]
     try:
-        keys = tomllib.loads(Path(source).read_text("utf-8-sig"))
-        if (version := keys.pop("version", None)) != VERSION:
-            found = "it has no version" if version is None else f"its version is {version!r}"
-            raise ValueError(f"{found}, and this tinyq reads files with `version = {VERSION}`")
-        return msgspec.convert(keys, MicroSpeech | MicroWakeWord | LogMel | Mfcc)
+        return _recipe_of(tomllib.loads(Path(source).read_text("utf-8-sig")))
+    except UnicodeDecodeError:
+        raise RequestError(f"{source} is not an audio recipe, which is TOML text; save it as UTF-8") from None
     except OSError as error:
         raise RequestError(f"--audio takes {', '.join(PRESETS)} or a recipe file; {source}: {error.strerror}") from None
     except (ValueError, msgspec.ValidationError) as error:
         raise RequestError(f"{source} is not an audio recipe: {error}; docs/audio.md lists the keys") from None
+
+
+def _recipe_of(keys: dict[str, Any]) -> Recipe:
+    """msgspec checks types and bounds. Its messages offer no choices, so names and words are checked first."""
+    if (version := keys.pop("version", None)) != VERSION:
+        found = "it has no version" if version is None else f"its version is {version!r}"
+        raise ValueError(f"{found}, and this tinyq reads files with `version = {VERSION}`")
+    _require_word("features", name := keys.pop("features", None), tuple(_KINDS))
+    info = type_info(_KINDS[name])
+    assert isinstance(info, StructType)
+    types = {field.name: field.type for field in info.fields}
+    for key, value in keys.items():
+        if key not in types:
+            guesses = (f" (did you mean {near}?)" for near in difflib.get_close_matches(key, types, 1))
+            raise ValueError(f"{name} has no key {key}{''.join(guesses)}")
+        own = types[key]
+        if isinstance(words := own.types[0] if isinstance(own, UnionType) else own, LiteralType):
+            _require_word(key, value, words.values)
+    return msgspec.convert(keys, _KINDS[name])
+
+
+def _require_word(key: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        found = "is missing" if value is None else f"is {value!r}"
+        raise ValueError(f"{key} {found}, and must be one of {', '.join(map(repr, choices))}")
