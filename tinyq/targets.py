@@ -63,6 +63,7 @@ class BackEnd(Enum):
     """A family of tuned kernels. The portable ones are always on offer as well."""
 
     ARM_DSP = auto()
+    HELIUM = auto()
     RISCV = auto()
 
 
@@ -95,7 +96,7 @@ class Target:
     architecture: Architecture = field(repr=False)
     flags_by_fpu: Mapping[str, Flags] = field(repr=False, compare=False)  # first, what chips with the core usually have
     features: Feature = field(default=Feature.NONE, repr=False)
-    back_ends: tuple[BackEnd, ...] = field(default=(), repr=False)
+    back_ends: tuple[BackEnd, ...] = field(default=(), repr=False)  # each gets what those before it decline
     unicorn_core: str = field(default="", repr=False)  # its constant in the built-in emulator; if none, QEMU
     lanes: int = field(default=4, repr=False)  # channels that its kernels take at once, and so like a multiple of
     pipeline: Pipeline | None = field(default=None, repr=False)  # with none, only instructions are counted
@@ -176,7 +177,7 @@ CORTEX_M55 = Target(
         ),
     },
     Feature.DSP | Feature.HELIUM,
-    (BackEnd.ARM_DSP,),
+    (BackEnd.HELIUM, BackEnd.ARM_DSP),
 )
 CORTEX_M0PLUS = Target(
     "cortex-m0plus", ARM, _arm_flags("m0plus"), unicorn_core="UC_CPU_ARM_CORTEX_M0", pipeline=Pipeline.M0PLUS_TABLE

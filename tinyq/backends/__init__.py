@@ -1,17 +1,19 @@
 """How operators are computed on each target."""
 
 from tinyq.backends import portable, riscv
-from tinyq.backends.arm import dsp
+from tinyq.backends.arm import dsp, mve
 from tinyq.backends.kernel import Kernel
 from tinyq.graph import Node
 from tinyq.targets import BackEnd, Target
 
-_GENERATORS = {BackEnd.ARM_DSP: dsp.GENERATORS, BackEnd.RISCV: riscv.GENERATORS}
+_GENERATORS = {BackEnd.ARM_DSP: dsp.GENERATORS, BackEnd.HELIUM: mve.GENERATORS, BackEnd.RISCV: riscv.GENERATORS}
 
 
 def tuned_kernels(node: Node, target: Target) -> list[Kernel]:
-    generators = (generate for back_end in target.back_ends for generate in _GENERATORS[back_end])
-    return [kernel for generate in generators for kernel in generate(node, target)]
+    for back_end in target.back_ends:
+        if offers := [kernel for generate in _GENERATORS[back_end] for kernel in generate(node, target)]:
+            return offers
+    return []
 
 
 def candidates(node: Node, target: Target) -> list[Kernel]:

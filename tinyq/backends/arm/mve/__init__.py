@@ -1,0 +1,8 @@
+"""Tuned kernels for Helium (Cortex-M55 and M85), written as whole assembly functions. None needs an FPU."""
+
+from tinyq.backends.arm.mve.convolution import convolution_kernels
+from tinyq.backends.arm.mve.depthwise import depthwise_kernels
+from tinyq.backends.arm.mve.pooling import pool_kernels, reduction_kernels
+from tinyq.backends.kernel import Generator
+
+GENERATORS: tuple[Generator, ...] = (convolution_kernels, depthwise_kernels, pool_kernels, reduction_kernels)
