@@ -22,6 +22,7 @@ from tinyq.integers import round_up
 from tinyq.model import Model
 from tinyq.options import FORMATS, OPTIMIZATIONS, require_choice
 from tinyq.passes.pipeline import optimize_graph
+from tinyq.passes.state_windows import keep_state_in_place
 from tinyq.payload import Payload, Place, Region
 from tinyq.plan.plan import Action, Compute, Plan
 from tinyq.plan.planner import Planner
@@ -151,6 +152,10 @@ class Program:
         return Source(self._interface)
 
 
+def _state_of(graphs: Mapping[str, Graph]) -> list[Tensor]:
+    return [tensor for graph in graphs.values() for tensor in graph.state]
+
+
 def build_program(
     name: str,
     graphs: Mapping[str, Graph],
@@ -171,9 +176,11 @@ def build_program(
     require_choice("optimization", optimize, OPTIMIZATIONS)
     listener = model.listener if model else None
     graphs = {**graphs, "features": listener.front_end.graph} if listener else graphs
-    optimized = {key: optimize_graph(graph, core.lanes) for key, graph in graphs.items()}
+    simplified = {key: optimize_graph(graph, core.lanes) for key, graph in graphs.items()}
+    optimized = keep_state_in_place(simplified)
+    replaced = set(_state_of(simplified)) - set(_state_of(optimized))
     state_places, state_bytes = {}, 0
-    state = [tensor for graph in (*graphs.values(), *optimized.values()) for tensor in graph.state]
+    state = [tensor for tensor in _state_of(graphs) + _state_of(optimized) if tensor not in replaced]
     for tensor in dict.fromkeys([*state, listener.queue, listener.counters] if listener else state):
         state_places[tensor] = Place(Region.STATE, round_up(state_bytes, tensor.dtype.itemsize), tensor.nbytes)
         state_bytes = round_up(state_places[tensor].offset + tensor.nbytes)

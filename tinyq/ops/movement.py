@@ -135,3 +135,17 @@ class Take(Operator):
         if self.indices != tuple(row for row in range(use.rows) for _ in range(times)):
             return None
         return Rows(use.rows, (use,), (RowUse(len(self.indices), times, times),))
+
+
+@dataclass(frozen=True, eq=False)
+class Push(Operator):
+    """Moves a window on in place. It is `outer` blocks, and each drops its oldest elements for those of input 1.
+
+    The window is input 0 and the output: one piece of state.
+    """
+
+    outer: int
+
+    def evaluate(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
+        window, newest = (array.reshape(1, self.outer, -1) for array in inputs)
+        return [np.concatenate([window[..., newest.shape[2] :], newest], axis=2)]

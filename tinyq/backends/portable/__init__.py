@@ -27,7 +27,7 @@ from tinyq.ops.detection import Detections
 from tinyq.ops.elementwise import Map
 from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.indexing import Pick, PutChannels, TopK
-from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take
+from tinyq.ops.movement import Concatenate, Pad, Push, Reshape, Strided, Take
 from tinyq.ops.pooling import Pool
 from tinyq.ops.reduction import Reduction
 from tinyq.ops.resampling import Bilinear
@@ -41,10 +41,11 @@ _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
     Pool: pooling.kernel,
     Reduction: reduction.kernel,
     Bilinear: resampling.kernel,
-    Reshape: movement.reshape,
-    Strided: movement.strided,
-    Concatenate: movement.concatenate,
-    Pad: movement.pad,
+    Reshape: movement.kernel,
+    Strided: movement.kernel,
+    Concatenate: movement.kernel,
+    Pad: movement.kernel,
+    Push: movement.kernel,
     Take: movement.take,
     PutChannels: indexing.put_channels,
     Pick: indexing.pick,

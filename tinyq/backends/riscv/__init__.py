@@ -5,6 +5,7 @@ from tinyq.backends.riscv.convolution import convolution_kernels
 from tinyq.backends.riscv.depthwise import depthwise_kernels
 from tinyq.backends.riscv.elementwise import lookup_kernels, pair_kernels
 from tinyq.backends.riscv.maps import map_kernels
+from tinyq.backends.riscv.movement import movement_kernels
 from tinyq.backends.riscv.pooling import pool_kernels
 from tinyq.backends.riscv.reductions import reduction_kernels
 from tinyq.backends.riscv.resampling import bilinear_kernels
@@ -18,4 +19,5 @@ GENERATORS: tuple[Generator, ...] = (
     reduction_kernels,
     bilinear_kernels,
     pool_kernels,
+    movement_kernels,
 )

@@ -186,6 +186,10 @@ class Assembler:
         self.emit(Instruction(f"{self._labels}:", size=0, executed=0))
         return self._labels
 
+    def fence(self) -> None:
+        """No instruction is moved past this point."""
+        self.emit(Instruction("", size=0, executed=0))
+
     def branch_back(self, branch: str, first: str, second: str, label: int) -> None:
         self.emit(Instruction(f"{branch} {first}, {second}, {label}b"))
 

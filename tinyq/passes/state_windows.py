@@ -1,0 +1,92 @@
+"""Keeps a streaming model's windows in its state, where they move on in place.
+
+Such a model reads its past from a variable, joins the newest rows to it, works on that window, and saves all but the
+oldest rows: three copies of the window. Here the window itself becomes the state, and one `Push` is all that is left.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tinyq.graph import Array, Graph, Node, Subset, Tensor
+from tinyq.ops.movement import Concatenate, Push, Reshape, Strided
+from tinyq.passes.folding import remove_dead_nodes
+
+
+@dataclass(frozen=True)
+class _Trail:
+    """How a tensor is picked out of `origin`: the position there of each element, and the nodes between."""
+
+    origin: Tensor
+    positions: Array
+    nodes: tuple[Node, ...] = ()
+
+
+def _trail(graph: Graph, node: Node | None, tensor: Tensor) -> _Trail:
+    """Of a tensor that `node` writes. It goes back through reshapes and slices, until a window or state."""
+    positions = np.arange(tensor.size)
+    nodes: tuple[Node, ...] = ()
+    while node and isinstance(node.op, Reshape | Strided):
+        positions = node.op.indices()[positions] if isinstance(node.op, Strided) else positions
+        nodes, tensor = (*nodes, node), node.inputs[0]
+        node = graph.producers.get(tensor)
+    return _Trail(tensor, positions, nodes)
+
+
+def _pushing(graph: Graph, variable: Tensor, save: Node) -> Graph:
+    """The same graph, if the variable that `save` writes is anything else than the past of a window."""
+    saved = _trail(graph, save, variable)
+    join = graph.producers.get(saved.origin)
+    if not (join and isinstance(join.op, Concatenate) and len(join.inputs) == 2):
+        return graph
+    (past, newest), window, outer = join.inputs, join.output, join.op.outer
+    read = _trail(graph, graph.producers.get(past), past)
+    is_private = all(len(graph.consumers[t]) == 1 and t not in graph.outputs for t in _tensors(read))
+    carried = np.arange(window.size).reshape(outer, -1)[:, newest.size // outer :].ravel()
+    if read.origin is not variable or not is_private or not np.array_equal(saved.positions[read.positions], carried):
+        return graph
+    start = np.ravel(np.asarray(variable.initial))[read.positions]
+    initial = np.full(window.size, start[0])
+    initial[carried] = start
+    # As a subset of all the channels, it is still compared with the window of the model as it was.
+    link = Subset(window, tuple(range(window.shape[-1])))
+    kept = replace(window, initial=initial.reshape(window.shape), file_index=None, subset=link)
+    changed = {
+        join: [Node(Push(outer), (kept, newest), (kept,), join.layer), Node(Reshape(), (kept,), (window,), join.layer)],
+        save: [],
+    }
+    return replace(graph, nodes=tuple(new for node in graph.nodes for new in changed.get(node, [node])))
+
+
+def _tensors(trail: _Trail) -> list[Tensor]:
+    return [trail.origin, *(node.output for node in trail.nodes)]
+
+
+def _reading_state_directly(graph: Graph) -> Graph:
+    """A copy of state is not needed by whatever runs before that state next changes."""
+    originals: dict[Tensor, Tensor] = {}
+    nodes = []
+    for node in graph.nodes:
+        originals = {copy: state for copy, state in originals.items() if state not in node.outputs}
+        if any(tensor in originals for tensor in node.inputs):
+            node = replace(node, inputs=tuple(originals.get(tensor, tensor) for tensor in node.inputs))
+        is_copy = isinstance(node.op, Reshape) and node.inputs[0].is_state and node.output.is_activation
+        if is_copy and node.output.shape == node.inputs[0].shape:
+            originals[node.output] = node.inputs[0]
+        nodes.append(node)
+    return remove_dead_nodes(replace(graph, nodes=tuple(nodes)))
+
+
+def keep_state_in_place(graphs: Mapping[str, Graph]) -> dict[str, Graph]:
+    """A variable that only one of the graphs has may give way to a new piece of state."""
+    users = Counter(tensor for graph in graphs.values() for tensor in graph.state)
+
+    def rewritten(graph: Graph) -> Graph:
+        for variable in (tensor for tensor in graph.state if users[tensor] == 1):
+            saves = [node for node in graph.nodes if variable in node.outputs]
+            graph = _pushing(graph, variable, saves[0]) if len(saves) == 1 else graph
+        return _reading_state_directly(graph) if graph.state else graph
+
+    return {key: rewritten(graph) for key, graph in graphs.items()}
