@@ -94,7 +94,7 @@ def filter_layer(node: Node) -> FilterLayer | None:
     assert isinstance(op, Filter)
     if image.is_constant or weights.data is None or bias.data is None or image.dtype not in (np.int8, np.int16):
         return None
-    if not np.iinfo(image.dtype).min <= op.input_zero_point <= np.iinfo(image.dtype).max:
+    if weights.dtype != np.int8 or not np.iinfo(image.dtype).min <= op.input_zero_point <= np.iinfo(image.dtype).max:
         return None
     window, filters = cropped_filters(op, weights.data)
     sums = Sums.of(filters, bias.data.ravel(), op.input_zero_point, input_bits=8 * image.dtype.itemsize)
