@@ -11,8 +11,8 @@ from tinyq.graph import Layer, Node, Tensor, constant
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.elementwise import LinearForm, LinearPair, Lookup
 from tinyq.ops.pooling import AveragePool, MaxPool
-from tinyq.ops.reduction import Sum
-from tinyq.ops.requantization import Requantization
+from tinyq.ops.reduction import Maximum, Sum
+from tinyq.ops.requantization import Requantization, Rule
 from tinyq.ops.window import Axis, Window
 from tinyq.payload import Payload, Place, Region
 from tinyq.targets import find_target
@@ -145,6 +145,38 @@ def random_map(rng):
         return make_node(Lookup(rng.integers(-128, 128, 256, dtype=np.int8), INT8), [a], shape)
     form = LinearForm(*(int(value) for value in rng.integers(-(2**22), 2**22, 3)), shift=pick(rng, 21, 22))
     return make_node(LinearPair(form, *pick(rng, (-128, 127), (-7, 101))), [a, b], shape)
+
+
+def with_int16_input(node, rule, bias):
+    image, weights, _ = node.inputs
+    op = replace(node.op, input_zero_point=0, requantization=rule)
+    inputs = Tensor("x", image.shape, INT16), weights, constant("b", bias)
+    return make_node(op, inputs, node.output.shape, rule.dtype if rule else INT32)
+
+
+def random_int16(rng, family):
+    node = family(rng)
+    if rng.random() < 0.2:
+        return with_int16_input(node, node.op.requantization, node.inputs[2].data)
+    channels = node.inputs[2].size
+    scales = 2.0 ** rng.uniform(-1, 1, channels) / (100 * (node.inputs[1].size / channels) ** 0.5)
+    scales[rng.random(channels) < 0.1] = pick(rng, 2.0**-9, 2.0**-31, 2.0**-40)
+    rule = Requantization(scales, 0, *pick(rng, (-32768, 32767), (0, 32767), (-900, 7000)), INT16, Rule.FIXED_WIDE)
+    return with_int16_input(node, rule, rng.integers(-(2**20), 2**20, channels))
+
+
+def random_wide_pool(rng):
+    node, dtype = random_pool(rng), pick(rng, INT8, INT16)
+    limits = pick(rng, (np.iinfo(dtype).min, np.iinfo(dtype).max), (-30, 25))
+    op = replace(node.op, low=limits[0], high=limits[1])
+    return make_node(op, [Tensor("x", node.inputs[0].shape, dtype)], node.output.shape, dtype)
+
+
+def random_reduction(rng):
+    outer, extent, inner = pick(rng, 1, 1, 4), pick(rng, 1, 3, 13, 50), pick(rng, 1, 2, 3, 4, 10, 20, 300)
+    kind, dtype = pick(rng, Sum, Maximum), pick(rng, INT8, INT16, INT32)
+    values = Tensor("x", (outer, extent, inner), dtype)
+    return make_node(kind(outer, extent, inner), [values], (outer, inner), INT32 if kind is Sum else dtype)
 
 
 FAMILIES = (random_convolution, random_pointwise, random_depthwise, random_column, random_pool, random_sum, random_map)

@@ -9,18 +9,19 @@ from tinyq.ops.convolution import Filter
 from tinyq.ops.requantization import Requantization, Rule
 
 
-def constant_filter(node: Node) -> tuple[Array, Array] | None:
+def constant_filter(node: Node, *, or_int16: bool = False) -> tuple[Array, Array] | None:
     """The weights and bias of an int8 filter with constant weights and fixed-point scales. Others stay portable."""
     op, (image, weights, bias) = node.op, node.inputs
     assert isinstance(op, Filter)
-    if image.dtype != np.int8 or image.is_constant or not -128 <= op.input_zero_point <= 127:
-        return None
-    if weights.data is None or bias.data is None or weights.dtype != np.int8 or bias.dtype != np.int32:
+    is_int8 = image.dtype == np.int8 and -128 <= op.input_zero_point <= 127
+    is_int16 = or_int16 and image.dtype == np.int16 and not op.input_zero_point
+    if not (is_int8 or is_int16) or image.is_constant or weights.data is None or bias.data is None:
         return None
     scales = op.requantization
-    if scales and (scales.rule is not Rule.FIXED or scales.dtype not in (np.int8, np.int16)):
+    rule = scales.rule if scales else Rule.FIXED
+    if (rule, bias.dtype.name) not in [(Rule.FIXED, "int32"), *[(Rule.FIXED_WIDE, "int64")] * is_int16]:
         return None
-    return weights.data, bias.data.ravel()
+    return None if scales and scales.dtype not in (np.int8, np.int16) else (weights.data, bias.data.ravel())
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import kernel_bench as nodes
 from tests.support.elementwise_cases import two_inputs
-from tests.support.kernel_bench import INT8, Bench, filter_node, pick, random_axis, relu, same_axis
+from tests.support.kernel_bench import INT8, INT16, Bench, filter_node, pick, random_axis, relu, same_axis
 from tests.support.layers import case
 from tests.support.needs import need_tool
 from tests.support.payloads import WARNINGS, need_toolchain
@@ -18,7 +18,7 @@ from tinyq.graph import Tensor
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.pooling import AveragePool
 from tinyq.ops.reduction import Sum
-from tinyq.ops.requantization import Requantization
+from tinyq.ops.requantization import Requantization, Rule
 from tinyq.ops.window import Axis, Window
 from tinyq.passes.pipeline import optimize_graph
 
@@ -130,6 +130,35 @@ def test_random_shapes_on_random_bands(family, target, seed):
     for _ in range(30):
         bench.add_any_offer(family(bench.rng), FAMILIES[family])
     assert len(bench.trials) >= 6
+    run(bench)
+
+
+@pytest.mark.parametrize(("target", "seed", "rounds"), [("cortex-m4", 1, 8), ("cortex-m7", 2, 3)])
+def test_int16_filters(target, seed, rounds):
+    bench = new_bench(seed, target)
+    plain = nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise, nodes.random_column, random_dense
+    for family in (*plain, random_3x3, random_line) * rounds:
+        bench.add_any_offer(nodes.random_int16(bench.rng, family), FAMILIES[family])
+    assert len(bench.trials) > 4 * rounds
+    run(bench)
+
+
+@pytest.mark.parametrize("bounds", [(-32768, 32767), (0, 32767), (-900, 7000)])
+def test_the_one_rounding_of_int16_around_its_ties(bounds):
+    """For scales that need a shift to the left, none, and one to the right."""
+    bench, window = new_bench(13), Window(same_axis(1), same_axis(16), 2)
+    pixels, results = np.zeros((1, 1, 16, 2), np.int16), (-950.5, -1.5, -0.5, 0.5, 1.5, 120.5, 950.5)
+    pixels[0, 0, :, 0] = range(-8, 8)
+    for shifts in ((-2, 0, 9), (1, 16), (8, 19)):
+        scales = np.repeat([mantissa / 2.0**shift for shift in shifts for mantissa in (0.5, 0.7)], len(results))
+        node = filter_node(bench.rng, Convolution, window, len(scales), 0)
+        node.inputs[1].data[..., 0] = 1
+        scaling = Requantization(scales, 0, *bounds, INT16, Rule.FIXED_WIDE)
+        node = nodes.with_int16_input(
+            node, scaling, np.round(np.resize(results, len(scales)) / scales).astype(np.int64)
+        )
+        assert bench.offers(node)
+        bench.add_every_offer(node, [pixels])
     run(bench)
 
 

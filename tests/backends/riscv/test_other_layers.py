@@ -7,32 +7,25 @@ import pytest
 
 from tests.backends.riscv.running import run
 from tests.support import kernel_bench
-from tests.support.kernel_bench import INT8, INT16, INT32, Bench, filter_node, make_node, pick, same_axis
-from tinyq.graph import Tensor, constant
+from tests.support.kernel_bench import (
+    INT8,
+    INT16,
+    Bench,
+    filter_node,
+    make_node,
+    pick,
+    random_int16,
+    random_reduction,
+    random_wide_pool,
+    same_axis,
+    with_int16_input,
+)
+from tinyq.graph import Tensor
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.pooling import AveragePool, MaxPool
-from tinyq.ops.reduction import Maximum, Sum
 from tinyq.ops.requantization import Requantization, Rule
 from tinyq.ops.resampling import ONE, Bilinear
 from tinyq.ops.window import Window
-
-
-def with_int16_input(node, rule, bias):
-    image, weights, _ = node.inputs
-    op = replace(node.op, input_zero_point=0, requantization=rule)
-    inputs = Tensor("x", image.shape, INT16), weights, constant("b", bias)
-    return make_node(op, inputs, node.output.shape, rule.dtype if rule else INT32)
-
-
-def random_int16(rng, family):
-    node = family(rng)
-    if rng.random() < 0.2:
-        return with_int16_input(node, node.op.requantization, node.inputs[2].data)
-    channels = node.inputs[2].size
-    scales = 2.0 ** rng.uniform(-1, 1, channels) / (100 * (node.inputs[1].size / channels) ** 0.5)
-    scales[rng.random(channels) < 0.1] = pick(rng, 2.0**-9, 2.0**-31, 2.0**-40)
-    rule = Requantization(scales, 0, *pick(rng, (-32768, 32767), (0, 32767), (-900, 7000)), INT16, Rule.FIXED_WIDE)
-    return with_int16_input(node, rule, rng.integers(-(2**20), 2**20, channels))
 
 
 @pytest.mark.parametrize("family", ["convolution", "pointwise", "depthwise", "column"])
@@ -75,20 +68,6 @@ def test_a_depthwise_sum_that_would_wrap_stays_portable():
     assert not bench.offers(with_int16_input(node, None, np.full(2, 2**31 - 9, np.int32)))
 
 
-def random_pool(rng):
-    node, dtype = kernel_bench.random_pool(rng), pick(rng, INT8, INT16)
-    limits = pick(rng, (np.iinfo(dtype).min, np.iinfo(dtype).max), (-30, 25))
-    op = replace(node.op, low=limits[0], high=limits[1])
-    return make_node(op, [Tensor("x", node.inputs[0].shape, dtype)], node.output.shape, dtype)
-
-
-def random_reduction(rng):
-    outer, extent, inner = pick(rng, 1, 1, 4), pick(rng, 1, 3, 13, 50), pick(rng, 1, 2, 3, 4, 10, 20, 300)
-    kind, dtype = pick(rng, Sum, Maximum), pick(rng, INT8, INT16, INT32)
-    values = Tensor("x", (outer, extent, inner), dtype)
-    return make_node(kind(outer, extent, inner), [values], (outer, inner), INT32 if kind is Sum else dtype)
-
-
 def random_bilinear(rng):
     shape = pick(rng, 1, 1, 2), pick(rng, 1, 4, 6), pick(rng, 1, 3, 8), pick(rng, 1, 3, 12, 700)
     counts = pick(rng, 2, 8, 9), pick(rng, 1, 5, 16)
@@ -102,7 +81,7 @@ def random_bilinear(rng):
 @pytest.mark.parametrize(
     ("target", "family"),
     [
-        *((each, family) for each in ("d45", "rv32imac") for family in (random_pool, random_reduction)),
+        *((each, family) for each in ("d45", "rv32imac") for family in (random_wide_pool, random_reduction)),
         ("d45", random_bilinear),
     ],
 )

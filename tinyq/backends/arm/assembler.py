@@ -65,9 +65,9 @@ class ThumbWriter:
 
     def constant(self, value: int) -> Register:
         value %= 2**32
-        if _is_immediate(value):
+        if is_immediate(value):
             return self.op("movs", value)
-        if _is_immediate(value ^ 0xFFFFFFFF):
+        if is_immediate(value ^ 0xFFFFFFFF):
             return self.op("mvn", value ^ 0xFFFFFFFF)
         low = self.op("movw", value & 0xFFFF)
         return self.op("movt", value >> 16, into=low) if value >> 16 else low
@@ -80,7 +80,7 @@ class ThumbWriter:
         while True:
             shift = 0 if left <= LARGEST_OFFSET else left.bit_length() - 8
             part = left >> shift << shift
-            source = into = self.op(name + ("s" if _is_immediate(part) else "w"), source, part, into=into)
+            source = into = self.op(name + ("s" if is_immediate(part) else "w"), source, part, into=into)
             if not (left := left - part):
                 return source
 
@@ -243,7 +243,7 @@ def plan_loop(steps: int, most: int) -> tuple[int, int, int]:
     return steps % unroll, steps // unroll, unroll
 
 
-def _is_immediate(value: int) -> bool:
+def is_immediate(value: int) -> bool:
     """Thumb-2's modified immediates: a byte at any shift, or repeated in alternate bytes or in all four."""
     repeated = ((value & 0xFF) * 0x00010001, (value & 0xFF00) * 0x00010001, (value & 0xFF) * 0x01010101)
     return value in repeated or value // (value & -value) < 256

@@ -44,7 +44,7 @@ def _natural_size(instruction: Instruction, names: Names) -> int:
     low = all(names[register] in LOW for register in instruction.mentions)
     if address := instruction.address:
         if isinstance(address.base, Slot) or isinstance(address.offset, Register):
-            return 2 if low else 4
+            return 2 if low and not address.scale else 4
         reach = _SHORT_OFFSETS.get(name, -1)
         fits = 0 <= address.offset <= reach and address.offset % ((reach + 4) // 32) == 0
         return 2 if low and fits and not address.advance else 4
@@ -69,7 +69,8 @@ def spell(instruction: Instruction, names: Names, size: int, frame_bytes: int) -
             return f"[sp, #{4 * operand.base.index + frame_bytes * operand.base.is_argument}]"
         if operand.offset == 0:
             return f"[{names[operand.base]}]" + (f", #{operand.advance}" if operand.advance else "")
-        return f"[{names[operand.base]}, {word(operand.offset)}]" + ("!" if operand.advance else "")
+        scale = f", lsl #{operand.scale}" if operand.scale else ""
+        return f"[{names[operand.base]}, {word(operand.offset)}{scale}]" + ("!" if operand.advance else "")
 
     width = ".w" * (size > _natural_size(instruction, names))
     return f"{instruction.mnemonic}{width} {', '.join(map(word, instruction.operands))}".rstrip()

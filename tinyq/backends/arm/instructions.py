@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+SIGNED_LOADS = {1: "ldrsb", 2: "ldrsh", 4: "ldr"}  # by the size in bytes
+STORES = {1: "strb", 2: "strh", 4: "str"}
 _WITHOUT_FLAGS = ("mls",)  # its last letter is not a suffix
 _SETS_LANE_FLAGS = ("sadd8", "sadd16", "ssub8", "ssub16", "uadd8", "uadd16", "usub8", "usub16", "sasx", "ssax")
 _UPDATES = ("movt", "bfi", "bfc", "smlal", "smlsld", "umlal", "umaal")  # these read their results too
@@ -32,6 +34,7 @@ class Address:
     base: Register | Slot
     offset: int | Register = 0
     advance: int = 0  # added to the base by the access itself; the offset is then 0 or the same
+    scale: int = 0  # a shift to the left, of an offset in a register
 
 
 Operand = Register | Address | int | str

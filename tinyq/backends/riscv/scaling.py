@@ -92,7 +92,7 @@ def filter_constants(node: Node, target: Target) -> Constants | None:
     op = node.op
     assert isinstance(op, Filter)
     input_bytes = node.inputs[0].dtype.itemsize
-    if not (found := constant_filter(node) or (target.has(Feature.PACKED_SIMD) and _int16_filter(node))):
+    if not (found := constant_filter(node, or_int16=target.has(Feature.PACKED_SIMD))):
         return None
     weights, bias = found
     kernel = op.window.y.kernel, op.window.x.kernel
@@ -114,16 +114,6 @@ def filter_constants(node: Node, target: Target) -> Constants | None:
         scaling = replace(scaling, input_bytes=2, may_overflow=bool(sums.largest_accumulator.max() >= 2**31))
     biases -= op.input_zero_point * filters.sum(axis=(1, 2, 3), dtype=np.int64)
     return Constants(scaling, filters, biases.astype("<i4"), multipliers.astype("<i4"), shifts.astype(np.uint8))
-
-
-def _int16_filter(node: Node) -> tuple[Array, Array] | None:
-    op, (image, weights, bias) = node.op, node.inputs
-    assert isinstance(op, Filter)
-    if image.dtype != np.int16 or image.is_constant or op.input_zero_point or weights.data is None or bias.data is None:
-        return None
-    rule = op.requantization.rule if op.requantization else Rule.FIXED
-    is_known = (rule, bias.dtype.itemsize) in ((Rule.FIXED, 4), (Rule.FIXED_WIDE, 8))
-    return (weights.data, bias.data.ravel()) if is_known else None
 
 
 def _suits_wide_form(rule: Requantization, sums: Sums, filters: Array) -> bool:

@@ -5,8 +5,8 @@ from tinyq.backends.arm.dsp.depthwise import depthwise_kernels
 from tinyq.backends.arm.dsp.depthwise_3x3 import depthwise_3x3_kernels
 from tinyq.backends.arm.dsp.depthwise_line import depthwise_line_kernels
 from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
-from tinyq.backends.arm.dsp.elementwise import elementwise_kernels
 from tinyq.backends.arm.dsp.long_convolution import long_convolution_kernels
+from tinyq.backends.arm.dsp.maps import map_kernels
 from tinyq.backends.arm.dsp.pooling import pool_kernels, sum_kernels
 from tinyq.backends.arm.dsp.winograd import winograd_kernels
 from tinyq.backends.kernel import Generator
@@ -19,7 +19,7 @@ GENERATORS: tuple[Generator, ...] = (
     depthwise_line_kernels,
     depthwise_pixel_kernels,
     depthwise_kernels,
-    elementwise_kernels,
+    map_kernels,
     pool_kernels,
     sum_kernels,
 )

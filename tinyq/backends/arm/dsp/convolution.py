@@ -120,10 +120,10 @@ def _lanes(channels: int, in_pairs: bool) -> int:
 
 def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
-    if not isinstance(op, Convolution | Depthwise) or not (constants := constant_filter(node)):
+    if not isinstance(op, Convolution | Depthwise) or not (constants := constant_filter(node, or_int16=True)):
         return
     weights, bias = constants
-    window = op.window
+    window, size = op.window, node.inputs[0].dtype.itemsize
     if isinstance(op, Convolution):
         filters = weights.reshape(op.groups, len(bias) // op.groups, -1)
     elif window.channels == 1:
@@ -131,20 +131,25 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     else:
         return
     groups, channels, depth = filters.shape
-    strip = None if window.is_pointwise and groups == 1 else strip_for(window, groups)
+    strip = None if window.is_pointwise and groups == 1 else replace(strip_for(window, groups), input_bytes=size)
     pixels, halfwords = (strip.window.x.output_size, strip.pixel_halfwords) if strip else (window.output_pixels, depth)
     in_pairs = pixels > 1 and 4 * halfwords < LARGEST_OFFSET  # one pointer must reach both pixels
     lanes = _lanes(channels, in_pairs)
-    blocks = arrange(filters, bias, op.input_zero_point, op.requantization, lanes, compact=window.output_pixels == 1)
+    blocks = arrange(op, filters, bias, size, lanes, compact=window.output_pixels == 1)
     if blocks is None:
         return
-    tile = Tile(blocks.layout, core)
+    tile = Tile(blocks.layout, core, input_bytes=size)
     if strip:
         taps, words = strip.reads
         single = replace(tile, words=words, taps=taps, pixel_bytes=2 * halfwords, output_gap=channels * (groups - 1))
         widths = sorted({min(pixels, 2 + macs // (channels * depth) // 2 * 2) for macs in _STRIP_MACS})
         for tiling in _tilings(blocks, single, in_pairs, window.output_pixels):
             yield from (_windowed(node, tiling, replace(strip, pixels=width)) for width in widths)
+        return
+    if size == 2:  # already as wide as a strip; a copy aligns an odd depth, and lets the output overwrite the input
+        for feed in [Feed.COPY, *[Feed.STRIP] * (depth % 2 == 0 or pixels == 1)]:
+            single = replace(tile, feed=feed, words=(depth + 1) // 2, pixel_bytes=2 * depth)
+            yield from (_pointwise(node, tiling) for tiling in _tilings(blocks, single, in_pairs, pixels))
         return
     if pixels == 1 and depth % (2 * _DENSE_WORDS) == 0 and depth > 2 * _DENSE_WORDS:
         yield _dense(node, blocks, replace(tile, unroll=_DENSE_WORDS))
@@ -179,7 +184,7 @@ def _dense(node: Node, blocks: Blocks, tile: Tile) -> Kernel:
 def _pointwise(node: Node, tiling: _Tiling) -> Kernel:
     assert isinstance(node.op, Convolution | Depthwise)
     width, depth, channels = node.op.window.x.output_size, node.op.window.channels, node.inputs[2].size
-    order = widened_order(depth) + [-1] * (depth % 2)
+    order = widened_order(depth, tiling.single.input_bytes) + [-1] * (depth % 2)
 
     def emit(unit: Unit, call: Call) -> str:
         copy, table, call = tiling.place_table(unit, node, call, tiling.blocks.table(order))

@@ -24,23 +24,24 @@ _WIDEST_TILES = (6, 2)
 
 def depthwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
-    if not isinstance(op, Depthwise) or not (found := constant_filter(node)):
+    if not isinstance(op, Depthwise) or not (found := constant_filter(node, or_int16=True)):
         return
     window, outputs = op.window, len(found[1])
     (x, kept_columns), (y, kept_rows) = cropped(window.x), cropped(window.y)
     weights = found[0].reshape(window.y.kernel, window.x.kernel, outputs)[kept_rows, kept_columns].transpose(2, 0, 1)
     if not weights.size or not all(map(len, y.taps_inside() + x.taps_inside())) or y.size * (x.size + 1) >= 2**15:
         return  # an output that meets only padding, or a plane beyond the row table's 16 bits
-    sums = Sums.of(weights.reshape(outputs, -1), found[1], op.input_zero_point, centred=window.is_padded)
+    size = node.inputs[0].dtype.itemsize
+    sums = Sums.of(weights, found[1], op.input_zero_point, centred=window.is_padded, input_bits=8 * size)
     if not (rescaling := choose_rescaling(op.requantization, sums, np.zeros(outputs, np.int64))):
         return
     zero_point = op.input_zero_point * window.is_padded
-    spec = Plane(x, y.kernel, y.dilation, window.channels, op.multiplier, zero_point, rescaling.code, core)
+    spec = Plane(x, y.kernel, y.dilation, window.channels, op.multiplier, zero_point, rescaling.code, core, size)
     is_line = x.size == x.output_size == x.kernel == 1
     if is_line:  # seen as one row, so that its taps can pair up; each shape of band then has its own code
         spec, weights = replace(spec, x=y, kernel_rows=1, row_dilation=1), weights.swapaxes(1, 2)
 
-    in_place = op.multiplier == 1 and node.output.dtype == np.int8  # a channel is copied before it is overwritten
+    in_place = op.multiplier == 1 and node.output.dtype.itemsize == size  # a channel is copied before it is overwritten
 
     def geometry(rows: range) -> tuple[Plane, Axis]:
         band = window.y.band(rows)

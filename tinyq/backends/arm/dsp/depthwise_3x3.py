@@ -26,12 +26,12 @@ from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
 _WORDS = 5  # for a channel: two of weights, the start, the multiplier, and the addend or shift
-_PARAMETERS = "const int8_t *input", "const uint32_t *table", "void *output"
+_PARAMETERS = "const void *input", "const uint32_t *table", "void *output"
 
 
 def depthwise_3x3_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
-    if not isinstance(op, Filter) or not (found := constant_filter(node)):
+    if not isinstance(op, Filter) or not (found := constant_filter(node, or_int16=True)):
         return
     y, x, inputs, channels = op.window.y, op.window.x, op.window.channels, len(found[1])
     if any(axis.kernel != 3 or axis.dilation != 1 or axis.stride > 3 for axis in (y, x)):
@@ -39,13 +39,17 @@ def depthwise_3x3_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if found[0].size != 9 * channels or inputs not in (1, channels):
         return
     weights = found[0].reshape(channels, 9) if isinstance(op, Convolution) else found[0].reshape(9, channels).T
-    if not (rescaling := _with_ninth_weight(op, Sums.of(weights, found[1], op.input_zero_point), weights[:, 8])):
+    size = node.inputs[0].dtype.itemsize
+    sums = Sums.of(weights, found[1], op.input_zero_point, input_bits=8 * size)
+    if not (rescaling := _with_ninth_weight(op, sums, weights[:, 8])):
         return
     # SXTB16 makes of these a pair of rows 0 and 1 for each column, and then the first two weights of row 2.
     packed = np.ascontiguousarray(weights[:, [0, 1, 3, 4, 2, 6, 5, 7]]).view("<u4")
     table = np.concatenate([packed, low_words(rescaling.constants)], axis=1)
     for columns in COLUMNS_SPELLED_OUT:
-        yield _kernel(node, y, Row(x, inputs, channels, op.input_zero_point, rescaling.code, columns, core), table)
+        yield _kernel(
+            node, y, Row(x, inputs, channels, op.input_zero_point, rescaling.code, columns, core, size), table
+        )
 
 
 def _with_ninth_weight(op: Filter, sums: Sums, ninth: Array) -> Rescaling | None:
@@ -106,8 +110,8 @@ def _inner_rows(row: Row, stride: int) -> Assembled:
     summary = f"Depthwise 3x3 on {row.x.size} x {row.channels}."
     asm = ThumbWriter(summary, *_PARAMETERS, "int rows", core=row.core)
     source, table, target, count = asm.arguments
-    size, steps = row.rescale.output_bytes, (stride * row.x.size * row.inputs, row.x.output_size * row.pixel_bytes)
-    source_back = asm.save(asm.add(asm.op("mul", count, asm.constant(steps[0])), -(row.inputs > 1)))
+    size, steps = row.rescale.output_bytes, (stride * row.x.size * row.input_step, row.x.output_size * row.pixel_bytes)
+    source_back = asm.save(asm.add(asm.op("mul", count, asm.constant(steps[0])), -row.input_bytes * (row.inputs > 1)))
     span = asm.op("mul", count, asm.constant(steps[1]))
     target_back, target_end = asm.save(asm.add(span, -size)), asm.save(asm.op("adds", span, target))
     table_slot = asm.save(table)
@@ -138,7 +142,7 @@ def _padded_row(row: Row, kernel_rows: range | None) -> Assembled:
         for weight, half in (weight for index in range(3) if index not in kept for weight in grid[index]):
             start = asm.op(f"smlab{half}", padding, weight, start)
         pairs, singles = (channel.pairs, []) if len(kept) == 2 else ([], grid[kept[0]])
-        steps = int(row.inputs > 1), row.rescale.output_bytes
+        steps = row.input_bytes * (row.inputs > 1), row.rescale.output_bytes
         slide(asm, row, Channel(pairs, singles, start, channel.constants), source, target, steps)
     return asm.finish()
 

@@ -26,7 +26,7 @@ _MOST_TAPS = 5
 
 def depthwise_line_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
-    if not isinstance(op, Depthwise) or op.multiplier > 1 or not (found := constant_filter(node)):
+    if not isinstance(op, Depthwise) or op.multiplier > 1 or not (found := constant_filter(node, or_int16=True)):
         return
     window, channels = op.window, op.window.channels
     is_column = window.x.size == window.x.output_size == window.x.kernel == 1
@@ -37,14 +37,15 @@ def depthwise_line_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     ):
         return
     weights = found[0].reshape(-1, channels).T
-    sums = Sums.of(weights, found[1], op.input_zero_point)
+    size = node.inputs[0].dtype.itemsize
+    sums = Sums.of(weights, found[1], op.input_zero_point, input_bits=8 * size)
     if not (rescaling := choose_rescaling(op.requantization, sums, np.zeros(channels, np.int64))):
         return
     packed = np.ascontiguousarray(np.pad(weights, ((0, 0), (0, -along.kernel % 4)))).view("<u4")
     table = np.concatenate([packed, low_words(rescaling.constants)], axis=1)
 
     def kernel(columns: int) -> Kernel:
-        whole = Row(along, channels, channels, op.input_zero_point, rescaling.code, columns, core)
+        whole = Row(along, channels, channels, op.input_zero_point, rescaling.code, columns, core, size)
 
         def emit(unit: Unit, call: Call) -> str:
             """A column's bands are stretches of the line, and each shape of them has its own code."""
@@ -65,7 +66,7 @@ def depthwise_line_kernels(node: Node, core: Target) -> Iterator[Kernel]:
 @cache
 def _function(row: Row) -> Assembled:
     taps, size = row.x.kernel, row.rescale.output_bytes
-    parameters = "const int8_t *input", "const uint32_t *table", "void *output"
+    parameters = "const void *input", "const uint32_t *table", "void *output"
     asm = ThumbWriter(f"Depthwise 1x{taps} on {row.x.size} x {row.channels}.", *parameters, core=row.core)
     source, first, target = asm.arguments
     table_slot, packed = asm.save(first), ceil_div(taps, 4)
@@ -77,5 +78,6 @@ def _function(row: Row) -> Assembled:
         # SXTB16 puts taps 0 and 2 of a word in one register, and 1 and 3 in another.
         pairs = {tap: asm.op("sxtb16", words[tap // 4], *["ror #8"] * (tap % 2)) for tap in range(taps) if tap % 4 < 2}
         singles = [(pairs[tap & ~2], "bt"[tap // 2 % 2]) for tap in range(taps)]
-        slide(asm, row, Channel([], singles, words[packed], words[packed + 1 :]), source, target, (1, size))
+        channel = Channel([], singles, words[packed], words[packed + 1 :])
+        slide(asm, row, channel, source, target, (row.input_bytes, size))
     return asm.finish()

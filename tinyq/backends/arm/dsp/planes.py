@@ -12,7 +12,7 @@ from itertools import groupby
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.rescaling import Rescale
-from tinyq.backends.arm.instructions import Register, Slot
+from tinyq.backends.arm.instructions import SIGNED_LOADS, Register, Slot
 from tinyq.backends.arm.registers import OutOfRegisters
 from tinyq.integers import ceil_div
 from tinyq.ops.window import Axis
@@ -33,6 +33,7 @@ class Plane:
     zero_point: int  # to take off, or 0 where there is no padding and it is folded into the starts
     rescale: Rescale
     core: Target
+    input_bytes: int
     tile: int = 1
     by_weight: bool = False  # whether to hold inputs while weights pass, or the reverse
 
@@ -70,12 +71,12 @@ def plane_function(spec: Plane, widest: int) -> Assembled:
 def _assemble(spec: Plane) -> Assembled:
     """Trips are rows "copied", output "rows", and "kernel_rows"."""
     summary = f"Depthwise {spec.kernel_rows}x{spec.x.kernel} on {spec.x.size} x {spec.channels}."
-    parameters = "const int8_t *input", "const uint32_t *table", "void *output", "const uint16_t *rows", "void *plane"
+    parameters = "const void *input", "const uint32_t *table", "void *output", "const uint16_t *rows", "void *plane"
     asm = ThumbWriter(summary, *parameters, core=spec.core)
     source_slot, table_slot, target_slot, band_slot = map(asm.save, asm.arguments)
     with asm.repeat(spec.channels, on_stack=True):
         source = asm.load(source_slot)
-        asm.store(asm.add(source, 1), source_slot)
+        asm.store(asm.add(source, spec.input_bytes), source_slot)
         _copy_plane(asm, spec, source, asm.load(asm.stacked[0]), asm.load(asm.load(band_slot), 0, "ldrh"))
         with asm.repeat(spec.multiplier, on_stack=True):
             band, target = asm.load(band_slot), asm.load(target_slot)
@@ -91,11 +92,12 @@ def _assemble(spec: Plane) -> Assembled:
 
 def _copy_plane(asm: ThumbWriter, spec: Plane, source: Register, plane: Register, rows: Register) -> None:
     offset = asm.constant((-spec.zero_point & 0xFFFF) * 0x10001) if spec.zero_point else None
+    step, load = spec.channels * spec.input_bytes, SIGNED_LOADS[spec.input_bytes]
 
     def copy(count: int) -> None:
         for run in reversed(range(0, count, _COPY_RUN)):
             columns = range(run, min(run + _COPY_RUN, count))[::-1]
-            values = {column: asm.load(source, column * spec.channels, "ldrsb") for column in columns}
+            values = {column: asm.load(source, column * step, load) for column in columns}
             for column in (column for column in columns if column % 2 == 0):
                 if column + 1 in values:
                     values[column] = asm.op("pkhbt", values[column], values.pop(column + 1), "lsl #16")
@@ -103,7 +105,7 @@ def _copy_plane(asm: ThumbWriter, spec: Plane, source: Register, plane: Register
                     values[column] = asm.op("sadd16", values[column], offset)
             for column, value in values.items():
                 asm.store(value, plane, 2 * column)
-        asm.advance(source, count * spec.channels)
+        asm.advance(source, count * step)
         asm.advance(plane, (count + 1) // 2 * 4)
 
     trips = spec.x.size // _COPY_RUN if spec.x.size > 2 * _COPY_RUN else 0

@@ -12,9 +12,9 @@ import numpy as np
 from tinyq.backends.analysis import Sums
 from tinyq.backends.arm.assembler import ThumbWriter
 from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, WORDS, fit_lines
-from tinyq.backends.arm.instructions import Register
+from tinyq.backends.arm.instructions import STORES, Register
 from tinyq.graph import Array
-from tinyq.ops.requantization import Requantization
+from tinyq.ops.requantization import Requantization, Rule
 
 _USUAL_SHIFT = 4
 
@@ -24,7 +24,8 @@ class Method(Enum):
     LINE = "line"  # 2 instructions, where `fit_lines` finds them: nearly always after a ReLU
     RECTIFIED = "rectified"  # 5: both roundings as they stand, where negative ties are clamped anyway
     SIGNED = "signed"  # 6: negative ties too
-    STEEP = "steep"  # 10: scales of a half or more too
+    STEEP = "steep"  # 7: scales of a half or more too; 8 with a `shift`, for scales of one or more
+    ONCE = "once"  # 2 or 3: the one rounding of an int16 filter, whose multipliers have 15 bits
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,22 @@ class Rescale:
     @property
     def words(self) -> int:
         """For each channel, after its start."""
-        return 0 if self.method is Method.RAW else 2
+        return {Method.RAW: 0, Method.ONCE: 1}.get(self.method, 2)
 
     @property
     def typical(self) -> "Rescale":
         """One that costs as much. Pricing offers by it lets layers of one shape assemble them once."""
+        if self.method is Method.ONCE:
+            return self
         is_narrowed = self.method is not Method.RAW and self.high - self.low < 256**self.output_bytes - 1
         bounds = (-100, 100) if is_narrowed else (self.low, self.high)
-        return replace(self, shift=1, zero_point=0, low=bounds[0], high=bounds[1])
+        return replace(
+            self, shift=self.shift if self.method is Method.STEEP else 1, zero_point=0, low=bounds[0], high=bounds[1]
+        )
 
     @property
     def store(self) -> str:
-        return {1: "strb", 2: "strh", 4: "str"}[self.output_bytes]
+        return STORES[self.output_bytes]
 
     def apply(self, asm: ThumbWriter, total: Register, constants: list[Register], gain: int = 0) -> Register:
         if self.method is Method.RAW:
@@ -60,19 +65,30 @@ class Rescale:
         if self.method is Method.LINE:
             return clamp(asm, asm.op("smmla", total, *constants), self.shift + gain, self.low, self.high)
         offset = self.zero_point - self.low - (1 << 8 * self.output_bytes - 1)
+        if self.method is Method.ONCE:
+            return self._round_once(asm, total, constants[0], offset)
         multiplier, right = constants
-        if self.method is Method.STEEP:  # a shift reads only the low byte of its register; the next holds a left shift
+        if self.method is Method.STEEP and self.shift:
+            # A shift reads only the low byte of its register; the next holds a left shift.
             value = asm.op("lsl", asm.op("asrs", total, gain) if gain else total, asm.op("lsrs", right, 8))
-            value = asm.op("smmulr", value, multiplier)
-            # Twice the half, less one below zero. With no shift it is 1 or 0, which adds nothing.
-            half = asm.op("add", asm.op("lsl", asm.constant(1), right), value, "asr #31")
-            value = asm.add(asm.op("asr", asm.op("add", value, half, "lsr #1"), right), offset)
-            return clamp(asm, value, 0, self.low, self.high, self.output_bytes)
-        value = asm.op("smmulr", asm.op("asrs", total, gain - 1) if gain else asm.op("lsls", total, 1), multiplier)
+        else:
+            value = asm.op("asrs", total, gain - 1) if gain else asm.op("lsls", total, 1)
+        value = asm.op("smmulr", value, multiplier)
         if self.method is Method.SIGNED:
             value = asm.op("add", value, value, "asr #31")
+        elif self.method is Method.STEEP:  # doubled, so that a shift of none can still stop one bit short
+            value = asm.op("add", asm.op("asrs", value, 31), value, "lsl #1")
         value = asm.add(asm.op("asr", value, right), 2 * offset + 1)  # one bit short, so that adding 1 rounds
         return clamp(asm, value, 1, self.low, self.high, self.output_bytes)
+
+    def _round_once(self, asm: ThumbWriter, total: Register, multiplier: Register, offset: int) -> Register:
+        is_rectified, right = (self.low, self.high) == (0, 2**15 - 1), max(self.shift, 0)
+        value = asm.op("lsls", total, -self.shift) if self.shift < 0 else total
+        value = asm.op("smmul" if right else "smmulr", value, multiplier)
+        value = asm.add(value, ((self.zero_point if is_rectified else offset) << right) + (1 << right >> 1), into=value)
+        if is_rectified:
+            return asm.op("usat", 15, value, *([f"asr #{right}"] if right else []))
+        return clamp(asm, value, right, self.low, self.high, self.output_bytes)
 
 
 def clamp(asm: ThumbWriter, value: Register, shift: int, low: int, high: int, output_bytes: int = 1) -> Register:
@@ -99,7 +115,9 @@ def as_line(
     usual_shift: int = _USUAL_SHIFT,
     totals: range = WORDS,
 ) -> Rescaling | None:
-    if requantization.dtype != np.int8 or not sums.never_wrap(requantization).all():
+    if (requantization.dtype, requantization.rule) != (np.int8, Rule.FIXED):
+        return None
+    if not sums.never_wrap(requantization).all():
         return None
     if requantization.low < requantization.zero_point - 8 and requantization.exponents.max() < 0:
         return None  # ties that round both ways put a kink in the staircase, so a search would be wasted
@@ -114,6 +132,8 @@ def as_line(
 
 def as_written(requantization: Requantization, sums: Sums, gains: Array) -> Rescaling | None:
     """SMMULR of twice the accumulator is the first rounding, so the accumulator must have a bit to spare."""
+    if requantization.rule is Rule.FIXED_WIDE:
+        return None if gains.any() else _rounded_once(requantization, sums)
     if not sums.never_wrap(requantization).all():
         return None
     exponents, multipliers = requantization.exponents.astype(np.int64), requantization.multipliers.astype(np.int64)
@@ -128,9 +148,25 @@ def as_written(requantization: Requantization, sums: Sums, gains: Array) -> Resc
     else:
         method = Method.SIGNED if requantization.low < requantization.zero_point else Method.RECTIFIED
         shifts = (right - 1).clip(min=0)
+    shifts_left = int(method is Method.STEEP and exponents.max() > 0)
     bounds = requantization.zero_point, requantization.low, requantization.high
     constants = np.stack([starts, np.where(too_large | (silent & (right == 0)), 0, multipliers), shifts], axis=1)
-    return Rescaling(Rescale(method, requantization.dtype.itemsize, 0, *bounds), constants)
+    return Rescaling(Rescale(method, requantization.dtype.itemsize, shifts_left, *bounds), constants)
+
+
+def _rounded_once(requantization: Requantization, sums: Sums) -> Rescaling | None:
+    """Each channel's multiplier is moved up until the product's high word needs the same shift as the others', and
+    usually none. A negative shift is made before the product, for scales of a half or more."""
+    multipliers, right = (values.astype(np.int64) for values in requantization.operands.values())
+    ends = requantization.apply(np.stack([sums.least, sums.most]) + sums.offset)
+    matters = (ends != requantization.zero_point).any(axis=0)  # unlike channels with huge biases and tiny scales
+    least, most = int(right[matters].min(initial=32)), int(right[matters].max(initial=16))
+    shift = max(most - 32, min(least - 16, 0))
+    if shift > min(least - 16, LARGEST_SHIFT) or (sums.largest_accumulator[matters] >= 2**31 >> max(-shift, 0)).any():
+        return None
+    bounds = requantization.zero_point, requantization.low, requantization.high
+    constants = np.stack([sums.offset, matters * multipliers << (32 + shift - right).clip(0, 16)], axis=1)
+    return Rescaling(Rescale(Method.ONCE, requantization.dtype.itemsize, shift, *bounds), constants)
 
 
 def choose_rescaling(

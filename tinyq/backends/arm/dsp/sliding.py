@@ -9,7 +9,7 @@ from itertools import groupby
 
 from tinyq.backends.arm.assembler import ThumbWriter
 from tinyq.backends.arm.dsp.rescaling import Method, Rescale
-from tinyq.backends.arm.instructions import Register
+from tinyq.backends.arm.instructions import SIGNED_LOADS, Register
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
@@ -26,6 +26,12 @@ class Row:
     rescale: Rescale
     columns: int  # the most to spell out
     core: Target
+    input_bytes: int = 1
+
+    @property
+    def input_step(self) -> int:
+        """In bytes, from one pixel to the next."""
+        return self.inputs * self.input_bytes
 
     @property
     def pixel_bytes(self) -> int:
@@ -54,7 +60,8 @@ def slide(
             padding = asm.constant((row.zero_point & 0xFFFF) * 0x10001)
             return padding, padding
         lines = range(2 * bool(channel.pairs) + bool(channel.singles))
-        values = [asm.load(source, (line * x.size + column) * row.inputs - source_moved, "ldrsb") for line in lines]
+        offsets = ((line * x.size + column) * row.input_step - source_moved for line in lines)
+        values = [asm.load(source, offset, SIGNED_LOADS[row.input_bytes]) for offset in offsets]
         return asm.op("pkhbt", *values[:2], "lsl #16") if channel.pairs else values[0], values[-1]
 
     def store(total: Register, output: int) -> None:
@@ -97,8 +104,8 @@ def slide(
         with asm.until(target, asm.save(asm.add(target, trips * unroll * row.pixel_bytes)), trips):
             for column in looped[: unroll * x.stride]:
                 add_column(column)
-            asm.advance(source, unroll * x.stride * row.inputs)
+            asm.advance(source, unroll * x.stride * row.input_step)
             asm.advance(target, unroll * row.pixel_bytes)
-        source_moved, target_moved = len(looped) * row.inputs, trips * unroll * row.pixel_bytes
+        source_moved, target_moved = len(looped) * row.input_step, trips * unroll * row.pixel_bytes
     asm.advance(source, steps[0] - source_moved)
     asm.advance(target, steps[1] - target_moved)

@@ -29,6 +29,7 @@ class Strip:
     groups: int
     is_transposed: bool  # the image is one column, seen here as one row; a band is then a stretch of that row
     pixels: int = 2
+    input_bytes: int = 1
 
     @property
     def channels(self) -> int:
@@ -82,10 +83,11 @@ class Strip:
     def order(self) -> list[int]:
         """For each halfword as it is read, the index of its weight, or -1."""
         held = [-1] * (self.columns(1) * self.column_halfwords + 1)
+        order = widened_order(self.channels, self.input_bytes)
         for tap in range(self.window.taps):
             row, column = divmod(tap, self.window.x.kernel)
             first = row * self.line_halfwords + column * self._tap_halfwords
-            held[first : first + self.channels] = [tap * self.channels + c for c in widened_order(self.channels)]
+            held[first : first + self.channels] = [tap * self.channels + c for c in order]
         taps, words = self.reads
         return [held[tap // 2 + 2 * word + half] for word in range(words) for tap in taps for half in (0, 1)]
 
@@ -105,13 +107,14 @@ class Strip:
     @cached_property
     def _lines_at_once(self) -> int:
         y = self.window.y
-        is_near = y.reach * self.window.x.size * self.window.channels <= LARGEST_OFFSET
+        is_near = y.reach * self.window.x.size * self.window.channels * self.input_bytes <= LARGEST_OFFSET
         return y.kernel if is_near and y.kernel * self.channels <= _FEW_BYTES else 1
 
     def _widen(self, lines: int) -> Assembled:
-        row_bytes = self.window.y.dilation * self.window.x.size * self.window.channels
+        pixel_bytes = self.window.channels * self.input_bytes
+        row_bytes = self.window.y.dilation * self.window.x.size * pixel_bytes
         runs = tuple((line * row_bytes, 2 * line * self.line_halfwords) for line in range(lines))
-        return widen_columns(self.channels, runs, self._step * self.window.channels, 2 * self.column_halfwords)
+        return widen_columns(self.channels, runs, self._step * pixel_bytes, 2 * self.column_halfwords, self.input_bytes)
 
     def _pad(self, lines: int, value: int) -> Assembled:
         halfwords = lines * self.line_halfwords
@@ -221,7 +224,8 @@ class Strip:
 
 def define_driver(unit: Unit, node: Node, scratch: str, body: str) -> str:
     """A C function of a band's input rows, padding above and output rows, among others."""
-    pointers = f"const int8_t *input, const uint32_t *table, {c_type(node.output.dtype)} *output, int16_t *{scratch}"
+    source, result = c_type(node.inputs[0].dtype), c_type(node.output.dtype)
+    pointers = f"const {source} *input, const uint32_t *table, {result} *output, int16_t *{scratch}"
     head = f"__attribute__((noinline)) static void {SELF}(\n    {pointers}, int size, int pad, int count)"
     return unit.define("convolve", f"{head}\n{{\n{indent(body)}\n}}")
 

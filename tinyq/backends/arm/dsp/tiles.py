@@ -16,8 +16,8 @@ from tinyq.targets import Target
 
 
 class Feed(Enum):
-    STRIP = "strip"  # already widened
-    COPY = "copy"  # int8 pixels, which each tile first widens into scratch
+    STRIP = "strip"  # already widened, or int16
+    COPY = "copy"  # pixels, which each tile first widens into scratch
     BYTES = "bytes"  # int8 pixels, unpacked as they are used: no scratch
 
 
@@ -35,6 +35,7 @@ class Tile:
     channels: int = 0  # of the output; not needed for one pixel, so layers of any width share that code
     output_gap: int = 0  # in channels, from one pixel's last output to the next one's first
     unroll: int = 1  # the most words to spell out
+    input_bytes: int = 1  # of an item, before any copy
 
     @property
     def read_stride(self) -> int:
@@ -114,7 +115,7 @@ def multiply(tile: Tile) -> Assembled:
 def _copy_pixels(asm: ThumbWriter, tile: Tile, input_slot: Slot) -> Register:
     source, target = asm.load(input_slot), asm.load(asm.stacked[0])
     runs = [(pixel * tile.pixel_bytes, pixel * tile.read_stride) for pixel in range(tile.pixels)]
-    moved = widen(asm, source, target, runs, tile.pixel_bytes)
+    moved = widen(asm, source, target, runs, tile.pixel_bytes // tile.input_bytes, tile.input_bytes)
     asm.advance(source, tile.pixels * tile.pixel_bytes - moved[0])
     asm.store(source, input_slot)
     return asm.add(target, -4 - moved[1], into=target)
@@ -165,7 +166,7 @@ def _store_outputs(
     shared: list[Slot],
     slot: Slot,
 ) -> None:
-    layout, rescale = tile.layout, tile.layout.rescale
+    layout, rescale, words = tile.layout, tile.layout.rescale, tile.layout.rescale.words
     if layout.is_paired:
         for pixel, lane in [key for key in sums if key[1] % 2]:
             sums[pixel, lane] = asm.op("subs", sums[pixel, lane], sums[pixel, lane - 1])
@@ -174,11 +175,11 @@ def _store_outputs(
     addends, end = table.offset + 4, table.offset + layout.constant_bytes
     for lane in sorted(range(layout.stored), key=lambda lane: lane % 2 * layout.is_shared):
         if layout.constant_bytes:
-            addend = asm.load(table.pointer, addends + addend_bytes * lane, addend_load)
-            constants = [asm.load(table.pointer, end - 4 * (layout.lanes - 1 - lane)), addend]
+            addend = [asm.load(table.pointer, addends + addend_bytes * lane, addend_load) for _ in range(words - 1)]
+            constants = [asm.load(table.pointer, end - 4 * (layout.lanes - 1 - lane)), *addend]
         else:
             if lane < 2:
-                common[lane] = [asm.load(constant) for constant in shared[2 * lane : 2 * lane + 2]]
+                common[lane] = [asm.load(constant) for constant in shared[words * lane : words * (lane + 1)]]
             constants = common[lane % 2]
         gain = HIGH_GAIN * (layout.is_paired and lane % 2)
         for pixel in range(tile.pixels):

@@ -19,7 +19,7 @@ from tinyq.backends.arm.dsp.rescaling import (
     without_idle_weights,
 )
 from tinyq.graph import Array
-from tinyq.ops.requantization import Requantization
+from tinyq.ops.convolution import Filter
 
 HIGH_GAIN = 8
 
@@ -44,7 +44,7 @@ class TableLayout:
     @property
     def constant_bytes(self) -> int:
         """In a block, after its weights."""
-        return 0 if self.is_shared or not self.rescale.words else self.lanes * (6 if self.is_short else 8)
+        return 0 if self.is_shared else self.lanes * (4 * self.rescale.words - 2 * self.is_short)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +74,10 @@ class Blocks:
         if layout.is_paired:
             starts[..., 1::2] += starts[..., 0::2]
         parts = [starts, _two_to_a_word(256 * high + (low if layout.is_paired else low & 0xFF)).swapaxes(2, 3)]
+        if layout.constant_bytes and layout.rescale.words == 2:
+            parts.append(_two_to_a_word(self.constants[..., 2]) if layout.is_short else self.constants[..., 2])
         if layout.constant_bytes:
-            addends = self.constants[..., 2]
-            parts += [_two_to_a_word(addends) if layout.is_short else addends, self.constants[..., 1]]
+            parts.append(self.constants[..., 1])
         if layout.steps_back:
             parts.append(np.tile(self.advances * layout.rescale.output_bytes, (groups, 1)))
         body = np.concatenate([part.reshape(groups, blocks, -1) for part in parts], axis=2).reshape(groups, -1)
@@ -88,17 +89,15 @@ def _two_to_a_word(halves: Array) -> Array:
     return halves[..., 0::2] & 0xFFFF | halves[..., 1::2] << 16
 
 
-def arrange(
-    filters: Array, bias: Array, zero_point: int, requantization: Requantization | None, lanes: int, compact: bool
-) -> Blocks | None:
+def arrange(op: Filter, filters: Array, bias: Array, input_bytes: int, lanes: int, compact: bool) -> Blocks | None:
     """`filters` are groups, channels, weights. `compact` keeps one multiplier for the layer, if it has only one."""
     groups, channels, depth = filters.shape
     firsts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
     within = np.minimum(firsts[:, None] + np.arange(lanes), channels - 1)
     chosen = (np.arange(groups)[:, None, None] * channels + within).ravel()
     weights = filters.reshape(-1, depth)[chosen].astype(np.int64)
-    sums = Sums.of(weights, bias[chosen], zero_point)
-    scales = requantization.select(chosen) if requantization else None
+    sums = Sums.of(weights, bias[chosen], op.input_zero_point, input_bits=8 * input_bytes)
+    scales = op.requantization.select(chosen) if op.requantization else None
     weights, sums = without_idle_weights(weights, sums, scales)
 
     def rescale(gain: int) -> Rescaling | None:
@@ -117,7 +116,7 @@ def arrange(
         weights *= signs[:, None]
         constants[:, :2] *= signs[:, None]
     is_shared = compact and bool((constants[2:, 1:] == constants[:-2, 1:]).all())
-    is_short = not is_shared and bool((abs(constants[:, 2:]) < 2**15).all())
+    is_short = not is_shared and rescaling.code.words == 2 and bool((abs(constants[:, 2:]) < 2**15).all())
     steps_back = channels > lanes and channels % lanes > 0
     layout = TableLayout(lanes, min(lanes, channels), steps_back, is_paired, is_shared, is_short, rescaling.code)
     shape = (groups, len(firsts), lanes, -1)

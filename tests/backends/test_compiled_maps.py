@@ -1,12 +1,14 @@
-"""Formulas compiled for the D45, against NumPy's evaluation of the same formulas."""
+"""Formulas compiled for the D45 and for Arm, against NumPy's evaluation of the same formulas."""
 
 import numpy as np
 import pytest
 
-from tests.backends.riscv.running import run
+from tests.backends.arm.test_arm_kernels import run as run_on_arm
+from tests.backends.riscv.running import run as run_on_riscv
 from tests.formula.test_formula import case
 from tests.support.kernel_bench import INT8, INT16, INT32, Bench, make_node, pick
-from tinyq.backends.riscv.lowering import lower
+from tinyq.backends.arm.dsp import lowering as arm
+from tinyq.backends.riscv import lowering as riscv
 from tinyq.formula.expression import BOOL, Formula, clamp, lookup, maximum, minimum, select
 from tinyq.formula.facts import Facts
 from tinyq.formula.fixed_point import doubling_high_multiply, rounding_shift, scale_fixed
@@ -17,9 +19,14 @@ from tinyq.ops.elementwise import Map
 TABLE = np.arange(-800, 900, 100, np.int16)
 
 
+def run(bench):
+    (run_on_riscv if bench.target.name == "d45" else run_on_arm)(bench)
+
+
+@pytest.mark.parametrize("target", ["d45", "cortex-m4"])
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32])
-def test_each_primitive_on_hard_values(dtype):
-    bench, (formula, a, b) = Bench("d45", np.random.default_rng(1)), case(dtype)
+def test_each_primitive_on_hard_values(target, dtype):
+    bench, (formula, a, b) = Bench(target, np.random.default_rng(1)), case(dtype)
     inputs = [Tensor(name, a.shape, a.dtype) for name in "ab"]
     for result in formula.results:
         result = result.cast(np.uint8) if result.dtype == BOOL else result
@@ -36,6 +43,10 @@ def random_term(rng, x, y):
     short, other, zero_point = clamp(x, -32768, 32767), y >> 17, pick(rng, 0, -128, 5, 3000)
     makers = (
         lambda: scale_fixed(x >> 8, int(rng.integers(2**30, 2**31)), int(rng.integers(-12, 4))),
+        lambda: scale_fixed(short << 15, pick(rng, 2**30, 1234567890), -(count % 20)),
+        lambda: clamp(scale_fixed(x, 2**31 - 1 - count, -count), pick(rng, 0, 1, -1, -limit), limit) + zero_point,
+        lambda: pick(rng, maximum, minimum)(pick(rng, x, short, other >> 3), pick(rng, 0, limit, -limit)),
+        lambda: doubling_high_multiply(x, pick(rng, y & 2**31 - 1, y >> 2, (y >> 3) + (3 << 29))),
         lambda: rounding_shift(x, count),
         lambda: rounding_shift(short, count % 9),
         lambda: rounding_shift(x, y & 31),
@@ -69,11 +80,12 @@ def random_map(rng):
     return make_node(Map(Formula.of(function, **{each.name: each.dtype for each in inputs})), inputs, shape, result)
 
 
-def test_random_formulas_with_broadcasting_on_random_bands():
-    bench = Bench("d45", np.random.default_rng(2))
-    for _ in range(250):
+@pytest.mark.parametrize(("target", "seed", "count"), [("d45", 2, 150), ("cortex-m4", 3, 250), ("cortex-m7", 4, 60)])
+def test_random_formulas_with_broadcasting_on_random_bands(target, seed, count):
+    bench = Bench(target, np.random.default_rng(seed))
+    for _ in range(count):
         bench.add_any_offer(random_map(bench.rng))
-    assert len(bench.trials) == 250
+    assert len(bench.trials) == count
     run(bench)
 
 
@@ -92,6 +104,8 @@ def test_a_rescaling_takes_the_cores_own_instructions():
     def rescale(x):
         return (clamp(scale_fixed(x.cast(np.int32), 1518500250, -7), -133, 122) + 5).cast(np.int8)
 
-    recipe, _ = lower(Formula.of(rescale, x=np.int16))
-    names = [step.name for step in recipe.steps]
-    assert names == ["lh", "li", "kwmmul.u", "srai", "add", "srai.u", "addi", "sclip32"]
+    def names(core):
+        return [step.name for step in core.lower(Formula.of(rescale, x=np.int16))[0].steps]
+
+    assert names(riscv) == ["lh", "li", "kwmmul.u", "srai", "add", "srai.u", "addi", "sclip32"]
+    assert names(arm) == ["ldrsh", "li", "smmlar", "add", "add", "ssat"]
