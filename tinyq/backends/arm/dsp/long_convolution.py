@@ -118,16 +118,12 @@ class _Strips:
             if most >= PIXELS:
                 whole = replace(self, pixels=most)._group_rows * window.x.output_size
                 lengths.add(round_up(ceil_div(whole, ceil_div(whole, most)), PIXELS))
-        is_single = self.spreads_once and self._blocks > 1  # one strip gains nothing by holding all the weights
+        is_single = self.spreads_once and self.tile.blocks > 1  # one strip gains nothing by holding all the weights
         return (replace(self, pixels=n) for n in sorted(lengths) if not (is_single and n >= window.output_pixels))
 
     @cached_property
-    def _blocks(self) -> int:
-        return ceil_div(self.tile.channels, LANES)
-
-    @cached_property
     def _weight_bytes(self) -> int:
-        return self.tile.block_bytes * (self._blocks if self.spreads_once else 1)
+        return self.tile.block_bytes * (self.tile.blocks if self.spreads_once else 1)
 
     @cached_property
     def _group_rows(self) -> int:
@@ -164,7 +160,7 @@ class _Strips:
 
     @cached_property
     def _spread(self) -> Assembled:
-        return spread_pixels(self._patches, self.tile.triple_bytes, self.tile.channels, self.tile.core)
+        return spread_pixels(self._patches, self.tile.triple_bytes, self.tile.core)
 
     @cached_property
     def _copy(self) -> Assembled:
@@ -174,7 +170,10 @@ class _Strips:
     def kernel(self) -> Kernel:
         window, core, width = self.window, self.tile.core, self.window.x.output_size
         typical = replace(self.tile, rescale=self.tile.rescale.typical)
-        tiles, table_bytes = multiply(typical, not self.spreads_once), 4 * self._blocks * (HEAD_WORDS + typical.depth)
+        tiles, table_bytes = (
+            multiply(typical, not self.spreads_once),
+            4 * self.tile.blocks * (HEAD_WORDS + typical.depth),
+        )
         in_turn = [tiles, self._spread, *[self._copy, fill(typical.core)] * window.is_padded]
         code_bytes = (
             sum(function.code_bytes for function in in_turn) + _DRIVER_BYTES + _PADDING_BYTES * window.is_padded
@@ -210,25 +209,20 @@ class _Strips:
         if self.window.is_pointwise and pixels <= self.pixels and not self.spreads_once:
             triples = at(call.scratch, self._weight_bytes)
             end = f"{triples} + {ceil_div(pixels, PIXELS) * self.tile.triple_bytes}"
-            spread = call_to(unit, "spread", self._spread, call.input(0), call.output(0), triples, pixels - 1, end)
-            return (
-                f"{spread}\n{call_to(unit, 'multiply', multiply(self.tile, True), table, triples, end, call.scratch)}"
-            )
+            ends = call.input(0), call.output(0)
+            spread = call_to(unit, "spread", self._spread, *ends, triples, pixels - 1, end, self.tile.channels)
+            blocks = table, triples, end, self.tile.blocks, call.scratch
+            return f"{spread}\n{call_to(unit, 'multiply', multiply(self.tile, True), *blocks)}"
         return call_driver(self._driver(unit), table, call, self.window.y)
 
     def _driver(self, unit: Unit) -> str:
         width, tile, patches = self.window.x.output_size, self.tile, self._patches
         source = f"{'padded' if self.window.is_padded else 'input'} + done * {patches.pixel_step}"
         source += f" + done / {width} * {patches.gap}" * bool(patches.width)
-        spread = [
-            source,
-            "output",
-            "triples",
-            "pixels - 1",
-            "end",
-            *[f"{width - 1} - done % {width}"] * bool(patches.width),
-        ]
-        blocks = ("scratch", "triples", "end") if self.spreads_once else ("table", "triples", "end", "scratch")
+        spread = [source, "output", "triples", "pixels - 1", "end", tile.channels]
+        spread += [f"{width - 1} - done % {width}"] * bool(patches.width)
+        blocks = ["scratch" if self.spreads_once else "table", "triples", "end", tile.blocks]
+        blocks += ["scratch"] * (not self.spreads_once)
         strip = f"""
 const int pixels = total - done < {self.pixels} ? total - done : {self.pixels};
 const int8_t *end = triples + (pixels + {PIXELS - 1}) / {PIXELS} * {tile.triple_bytes};
@@ -239,7 +233,7 @@ output += pixels * {tile.channels};"""
         body = loop(f"int done = 0, total = {rows} * {width}; done < total; done += {self.pixels}", strip)
         lines = [f"int8_t *triples = (int8_t *)scratch + {self._weight_bytes + self._padded_bytes};"]
         if self.spreads_once:
-            lines.append(call_to(unit, "spread_weights", spread_blocks(tile), "table", "scratch"))
+            lines.append(call_to(unit, "spread_weights", spread_blocks(tile), "table", "scratch", tile.blocks))
         lines.append(self._padding(unit, body) if self.window.is_padded else f"(void)size, (void)pad;\n{body}")
         return define_driver(unit, self.node, "scratch", "\n".join(lines))
 

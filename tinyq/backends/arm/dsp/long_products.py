@@ -20,6 +20,7 @@ from functools import cache
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
 from tinyq.backends.arm.dsp.rescaling import Rescale
 from tinyq.backends.arm.instructions import Register, Slot
+from tinyq.integers import ceil_div
 from tinyq.targets import Feature, Target
 
 FIELD_BITS = 21
@@ -43,6 +44,10 @@ class LongTile:
     @property
     def depth(self) -> int:
         return self.chunks * self.steps
+
+    @property
+    def blocks(self) -> int:
+        return ceil_div(self.channels, LANES)
 
     @property
     def block_bytes(self) -> int:
@@ -69,20 +74,18 @@ class Patches:
 
 @cache
 def multiply(tile: LongTile, spreads_blocks: bool) -> Assembled:
-    """Each block in turn meets all the "triples". Blocks come spread, or else are spread one by one into `block`."""
+    """Each block in turn meets all the "triples". Blocks come spread, or else are spread one by one into `block`.
+
+    Here and below, the number of channels is an argument so that layers of one depth share their code.
+    """
     summary = f"Multiplies 3 x 4 (pixels x channels) by SMLAL, {tile.depth} deep."
-    parameters = (
-        "const void *table",
-        "const void *triples",
-        "const void *triples_end",
-        *["void *block"] * spreads_blocks,
-    )
-    asm = ThumbWriter(summary, *parameters, core=tile.core)
+    parameters = "const void *table", "const void *triples", "const void *triples_end", "int blocks"
+    asm = ThumbWriter(summary, *parameters, *["void *block"] * spreads_blocks, core=tile.core)
     # The tiles' pointers stay a word behind, so that the last load of a trip also moves them.
     first_triple, triples_end = (asm.save(asm.add(pointer, -4)) for pointer in asm.arguments[1:3])
     table_slot, channel_slot = asm.save(asm.arguments[0]), asm.save(asm.constant(0))
-    block_slot = asm.save(asm.arguments[3]) if spreads_blocks else table_slot
-    with asm.repeat(len(range(0, tile.channels, LANES)), on_stack=True):
+    block_slot = asm.stacked[0] if spreads_blocks else table_slot
+    with asm.count_down(asm.save(asm.arguments[3]), tile.blocks):
         table = asm.load(table_slot)
         if spreads_blocks:
             _spread_block(asm, tile, table, asm.load(block_slot))
@@ -161,7 +164,9 @@ def _accumulate(
         asm.advance(weights, 8 * count)
 
     # A step is 24 bytes of code. On a Cortex-M4 the whole loop over blocks must stay within a 1 KB cache.
-    most = 32 if tile.core.has(Feature.DUAL_ISSUE) else 17 if tile.starts_inside else 12
+    # An M7 would mispredict the end of a short loop.
+    is_dual = tile.core.has(Feature.DUAL_ISSUE)
+    most = 32 if is_dual and tile.steps <= 32 else 17 if is_dual or tile.starts_inside else 12
     first, trips, unroll = plan_loop(tile.steps, most)
     add_steps(first)
     if trips:
@@ -188,9 +193,11 @@ def _separate(asm: ThumbWriter, first: Pair, second: Pair) -> list[list[Register
 
 @cache
 def spread_blocks(tile: LongTile) -> Assembled:
-    asm = ThumbWriter(f"Spreads weights, {tile.depth} deep.", "const uint32_t *table", "void *blocks", core=tile.core)
-    with asm.repeat(len(range(0, tile.channels, LANES))):
-        _spread_block(asm, tile, *asm.arguments)
+    parameters = "const uint32_t *table", "void *spread", "int blocks"
+    asm = ThumbWriter(f"Spreads weights, {tile.depth} deep.", *parameters, core=tile.core)
+    table, spread, blocks = asm.arguments
+    with asm.count_down(blocks, tile.blocks):
+        _spread_block(asm, tile, table, spread)
     return asm.finish()
 
 
@@ -217,24 +224,26 @@ def _spread_block(asm: ThumbWriter, tile: LongTile, table: Register, block: Regi
 
 
 @cache
-def spread_pixels(patches: Patches, triple_bytes: int, channels: int, core: Target) -> Assembled:
+def spread_pixels(patches: Patches, triple_bytes: int, core: Target) -> Assembled:
     """Fills the "triples". Once no pixel is `left`, the last triple repeats its last."""
-    parameters = "const int8_t *input", "int8_t *output", "void *triples", "int left", "const void *triples_end"
+    parameters = ["const int8_t *input", "int8_t *output", "void *triples", "int left"]
+    parameters += ["const void *triples_end", "int channels", *["int left_in_row"] * bool(patches.width)]
     summary = f"Spreads {patches.rows} x {patches.run} bytes a pixel, three pixels at a time."
-    asm = ThumbWriter(summary, *parameters, *["int left_in_row"] * bool(patches.width), core=core)
+    asm = ThumbWriter(summary, *parameters, core=core)
     source, output, target, left = asm.arguments
+    triples_end, channels = asm.stacked[:2]
 
     def take_pixel(place: int) -> Register:
         taken = asm.op("mov", source)
         asm.store(output, target, triple_bytes - 4 * (PIXELS - place))
         with asm.when(left):
-            for register, step in ((left, -1), (source, patches.pixel_step), (output, channels)):
-                asm.add(register, step, into=register)
+            asm.op("adds", output, asm.load(channels), into=output)
+            asm.add(left, -1, into=left)
+            asm.add(source, patches.pixel_step, into=source)
             if patches.width:  # without a branch, which would often be mispredicted
-                column = asm.add(asm.load(asm.stacked[1]), -1)
-                asm.store(
-                    asm.op("mls", asm.op("asrs", column, 31), asm.constant(patches.width), column), asm.stacked[1]
-                )
+                left_in_row = asm.stacked[2]
+                column = asm.add(asm.load(left_in_row), -1)
+                asm.store(asm.op("mls", asm.op("asrs", column, 31), asm.constant(patches.width), column), left_in_row)
                 asm.op("mls", asm.op("asrs", column, 31), asm.constant(patches.gap), source, into=source)
         return taken
 
@@ -246,7 +255,7 @@ def spread_pixels(patches: Patches, triple_bytes: int, channels: int, core: Targ
         for pointer, size in (*((pixel, 1) for pixel in pixels), (target, 8)):
             asm.advance(pointer, size * count)
 
-    with asm.until(target, asm.stacked[0], "triples"):
+    with asm.until(target, triples_end, "triples"):
         pixels = [take_pixel(place) for place in range(PIXELS)]
         first, trips, unroll = plan_loop(patches.run, _LONGEST_RUN)
         with asm.repeat(patches.rows, on_stack=trips > 0):

@@ -12,7 +12,7 @@ from functools import cache, partial
 import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
-from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled, ThumbWriter
+from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled, ThumbWriter, plan_loop
 from tinyq.backends.arm.dsp.calls import layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.strips import Strip, call_driver, define_driver
@@ -31,7 +31,7 @@ _LANES = 4  # output channels at a time, for two tiles: 8 sums, 2 pointers and 4
 _PAIR_PIXELS = 4  # the width of two tiles
 _SUM_BYTES = 32  # the 8 sums of a position follow its weights, so that they need no pointer of their own
 _DEPTHS = range(8, 129)  # with fewer channels the transforms cost too much; with more, offsets are out of reach
-_MOST_UNROLLED = 16
+_MOST_UNROLLED = 12  # which keeps the whole function within a 1 KB cache
 _MOST_STRIP_BYTES = 8192  # of transformed input
 _BLOCK_CYCLES = 20  # of the compiled C
 
@@ -223,13 +223,12 @@ def _multiply(shape: _Shape, channels: int, rescale: Rescale) -> Assembled:
     inputs, first_weight = asm.arguments[:2]
     weights_slot, constants_slot, output_slot = map(asm.save, asm.arguments[1:])
     weights_end = asm.save(asm.add(first_weight, 16 * shape.position_bytes))
-    trips = ceil_div(shape.words, _MOST_UNROLLED)
-    unroll, first = divmod(shape.words, trips) if trips > 1 else (0, shape.words)
+    first, trips, unroll = plan_loop(shape.words - 1, _MOST_UNROLLED - 1)  # one more comes first, to start the sums
     with asm.count_down(asm.stacked[0], "pairs"):
         weights = asm.load(weights_slot)
         with asm.until(weights, weights_end, 16):
-            sums = {} if first else {(tile, lane): asm.constant(0) for tile in (0, 1) for lane in range(_LANES)}
-            _steps(asm, inputs, weights, sums, first)
+            sums: dict[tuple[int, int], Register] = {}
+            _steps(asm, inputs, weights, sums, first + 1)
             if unroll:
                 with asm.until(inputs, asm.save(asm.add(inputs, 8 * unroll * trips)), trips):
                     _steps(asm, inputs, weights, sums, unroll)
