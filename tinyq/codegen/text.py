@@ -37,3 +37,13 @@ def either(condition: str, then: str, otherwise: str) -> str:
 
 def at(pointer: str, offset: int) -> str:
     return f"{pointer} + {offset}" if offset else pointer
+
+
+def times(term: str, factor: int | str) -> str:
+    """A term for `plus`, which is empty if the factor is zero."""
+    return "" if factor == 0 else term if factor == 1 else f"{term} * {factor}"
+
+
+def plus(*terms: int | str) -> str:
+    """Leaves out the terms that add nothing."""
+    return " + ".join(str(term) for term in terms if term).replace("+ -", "- ") or "0"

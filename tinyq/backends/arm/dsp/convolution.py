@@ -10,7 +10,8 @@ from tinyq.backends.analysis import constant_filter
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.copying import PIECE_BYTES, copy_rows
-from tinyq.backends.arm.dsp.strips import Strip, call_driver, strip_for
+from tinyq.backends.arm.dsp.drivers import call_driver, strip_driver
+from tinyq.backends.arm.dsp.strips import Strip, strip_for
 from tinyq.backends.arm.dsp.tiles import Feed, Tile, multiply
 from tinyq.backends.arm.dsp.weights import Blocks, arrange
 from tinyq.backends.arm.dsp.widening import widen_columns, widened_order
@@ -218,7 +219,9 @@ def _windowed(node: Node, tiling: _Tiling, strip: Strip) -> Kernel:
         copy, name, call = tiling.place_table(unit, node, call, table)
         pair = unit.define("multiply", multiply(tiling.pair).text) if tiling.pair else None
         single = unit.define("multiply", multiply(tiling.single).text) if leaves_one or not pair else None
-        return copy + call_driver(strip.driver(unit, node, pair, single, table.shape[1]), name, call, op.window.y)
+        return copy + call_driver(
+            strip_driver(unit, node, strip, pair, single, table.shape[1]), name, call, op.window.y
+        )
 
     hot_bytes = tiling.code_bytes(leaves_one=False) + strip.hot_code_bytes
 

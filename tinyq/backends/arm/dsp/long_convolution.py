@@ -15,6 +15,7 @@ from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.copying import PIECE_BYTES, copy_rows, fill
+from tinyq.backends.arm.dsp.drivers import call_driver, define_driver
 from tinyq.backends.arm.dsp.long_products import (
     FIELD_BITS,
     HEAD_WORDS,
@@ -28,7 +29,6 @@ from tinyq.backends.arm.dsp.long_products import (
     spread_pixels,
 )
 from tinyq.backends.arm.dsp.rescaling import as_line, choose_rescaling, low_words, without_idle_weights
-from tinyq.backends.arm.dsp.strips import call_driver, define_driver
 from tinyq.backends.arm.registers import OutOfRegisters
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.waits import code_wait, data_wait

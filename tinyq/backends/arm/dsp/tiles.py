@@ -63,7 +63,11 @@ class _Table:
 
 @cache
 def multiply(tile: Tile) -> Assembled:
-    """Trips are "tiles", "blocks" of channels and, for an input of any length, "turns"."""
+    """For each of the "tiles", and each of its "blocks" of channels: start the sums, add the products, store.
+
+    The table lists everything in the order that this reads it, so one pointer walks it from end to end for each tile.
+    Both it and the input's pointer stay a word behind, so that the last load of a run can also move them.
+    """
     layout = tile.layout
     parameters = ["const void *input", "const uint32_t *table", "void *output", "int tiles"]
     summary = f"Multiplies tiles of {tile.pixels} x {layout.lanes} (pixels x channels)."
@@ -74,42 +78,57 @@ def multiply(tile: Tile) -> Assembled:
     table_end = asm.save(asm.add(asm.op("adds", head, asm.load(head)), -4))
     shared = [asm.save(asm.load(head, 4 + 4 * i)) for i in range(layout.shared_words)]
     table_start = asm.save(asm.add(head, 4 * len(shared), into=head))
-    # Like the table's pointer, the input's stays a word behind, so that its last load also moves it.
     input_slot = asm.save(inputs) if tile.feed is Feed.COPY else None
     if not input_slot:
         asm.add(inputs, -4, into=inputs)
-    first, trips, unroll = plan_loop(tile.words, tile.unroll) if tile.words else (0, 0, tile.unroll)
     with asm.count_down(tiles_slot, "tiles"):
         if input_slot:
             inputs = _copy_pixels(asm, tile, input_slot)
         table = _Table(asm, asm.load(table_start))
-        if tile.words:
-            loop_end = asm.save(asm.add(inputs, 4 * tile.words)) if trips else None
-        else:
-            loop_start, loop_end = asm.save(inputs), asm.save(asm.add(asm.load(asm.stacked[0]), -4))
+        bounds = _input_bounds(asm, tile, inputs)
         with asm.until(table.pointer, table_end, "blocks"):
-            starts = [table.next() for _ in range(layout.lanes)]
-            sums: dict[tuple[int, int], Register] = {(0, lane): start for lane, start in enumerate(starts)}
-            _accumulate(asm, tile, inputs, table, sums, first)
-            if loop_end:
-                for pixel in range(1, tile.pixels if not first else 0):
-                    sums |= {(pixel, lane): asm.op("mov", start) for lane, start in enumerate(starts)}
-                table.settle()
-                asm.advance(inputs, 4 * first)
-                with asm.until(inputs, loop_end, trips or "turns"):
-                    _accumulate(asm, tile, inputs, table, sums, unroll)
-                    table.settle()
-                    asm.advance(inputs, 4 * unroll)
-                if tile.words:
-                    asm.advance(inputs, -4 * tile.words)
-                else:
-                    asm.load(loop_start, into=inputs)
+            sums = _block_sums(asm, tile, inputs, table, *bounds)
             _store_outputs(asm, tile, table, sums, shared, output_slot)
         if skipped := (tile.pixels - 1) * tile.channels + tile.pixels * tile.output_gap:
             asm.store(asm.add(asm.load(output_slot), skipped * layout.rescale.output_bytes), output_slot)
         if not input_slot:
             asm.add(inputs, tile.pixels * tile.pixel_bytes, into=inputs)
     return asm.finish()
+
+
+def _input_bounds(asm: ThumbWriter, tile: Tile, inputs: Register) -> tuple[Slot | None, Slot | None]:
+    """Where a tile's input starts, if the code cannot know its length; and where it ends, if it takes a loop."""
+    if not tile.words:
+        return asm.save(inputs), asm.save(asm.add(asm.load(asm.stacked[0]), -4))
+    return None, asm.save(asm.add(inputs, 4 * tile.words)) if tile.words > tile.unroll else None
+
+
+def _block_sums(
+    asm: ThumbWriter, tile: Tile, inputs: Register, table: _Table, start: Slot | None, end: Slot | None
+) -> dict[tuple[int, int], Register]:
+    """By pixel and lane. The words that do not fill a trip of the loop come first, and `inputs` is left as it was.
+
+    For an input of any length, the trips are "turns".
+    """
+    first, trips, unroll = plan_loop(tile.words, tile.unroll) if tile.words else (0, 0, tile.unroll)
+    starts = [table.next() for _ in range(tile.layout.lanes)]
+    sums = {(0, lane): total for lane, total in enumerate(starts)}
+    _accumulate(asm, tile, inputs, table, sums, first)
+    if not end:
+        return sums
+    for pixel in range(1, tile.pixels if not first else 0):
+        sums |= {(pixel, lane): asm.op("mov", total) for lane, total in enumerate(starts)}
+    table.settle()
+    asm.advance(inputs, 4 * first)
+    with asm.until(inputs, end, trips or "turns"):
+        _accumulate(asm, tile, inputs, table, sums, unroll)
+        table.settle()
+        asm.advance(inputs, 4 * unroll)
+    if start:
+        asm.load(start, into=inputs)
+    else:
+        asm.advance(inputs, -4 * tile.words)
+    return sums
 
 
 def _copy_pixels(asm: ThumbWriter, tile: Tile, input_slot: Slot) -> Register:

@@ -14,8 +14,9 @@ import numpy as np
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled, ThumbWriter, plan_loop
 from tinyq.backends.arm.dsp.calls import layer_table
+from tinyq.backends.arm.dsp.drivers import call_driver, define_driver, gather
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
-from tinyq.backends.arm.dsp.strips import Strip, call_driver, define_driver
+from tinyq.backends.arm.dsp.strips import Strip
 from tinyq.backends.arm.dsp.widening import widened_order
 from tinyq.backends.arm.instructions import Register
 from tinyq.backends.kernel import Call, Kernel
@@ -111,7 +112,7 @@ int next_row = y + 1 < count ? {row * rescale.output_bytes} : 0;
         body = f"""int pixels = {x.output_size} - x < {strip.pixels} ? ({x.output_size + 3} - x) & ~3 : {strip.pixels};
 int columns = pixels + 2;
 if (x + pixels > {x.output_size}) x = {x.output_size} - pixels;
-{strip.gather(unit, node, "size", x.size, x.pad)}
+{gather(unit, node, strip, x.size, x.pad)}
 {unit.define("winograd_inputs", inputs.text)}(strip, scratch, pixels / {_PAIR_PIXELS});
 {loop(f"int c = 0; c < {channels}; c += {_LANES}", block)}
 x += pixels;"""
