@@ -40,12 +40,13 @@ class Kernel:
 
     name: str
     emit: Callable[[Unit, Call], str]
-    cycles: Callable[[int], int]  # estimated, for one call on that many rows; used only to choose
+    cycles: Callable[[int], int]  # estimated, for one call on that many rows; used to choose, and to cut steps
     flash_bytes: int  # estimated: code and constants
     scratch_bytes: Callable[[int], int] = _no_scratch
     # Whether, in one call on the whole node, output 0 may start at the same address as input 0, or as any input of its
     # own type and shape.
     in_place: bool = False
+    shared_bytes: int = 0  # more flash, of code that is there once for all the layers with a kernel of this name
 
     def slowed(self, factor: float) -> "Kernel":
         """The same offer, priced for another core than it was estimated for."""

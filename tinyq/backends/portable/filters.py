@@ -13,6 +13,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.nibbles import as_nibbles, fits_nibbles
 from tinyq.backends.portable import window
 from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, record, scalar_function, unsigned
 from tinyq.codegen.text import block, loops
@@ -25,7 +26,7 @@ from tinyq.ops.requantization import Requantization
 _REGISTER_LANES = 4
 _VECTOR_LANES = (16, 8, _REGISTER_LANES)
 _LAYER_BYTES = 36
-_LANE_BYTES = 24
+_FUNCTION_BYTES, _LANE_BYTES = 560, 50
 _PIXEL_CYCLES, _PASS_CYCLES, _RUN_CYCLES, _STEP_CYCLES, _STORE_CYCLES = 40, 25, 18, 7, 14
 _REQUANTIZE_CYCLES = {1: 45, 2: 60, 4: 90}  # by the bytes in an input
 
@@ -67,6 +68,7 @@ class _FilterKernel:
     node: Node
     op: Filter
     lanes: int
+    has_nibbles: bool = False  # neighbouring lanes' weights share a byte
 
     @cached_property
     def sum_type(self) -> str:
@@ -94,7 +96,8 @@ class _FilterKernel:
 
     def _add_products(self, value: str) -> str:
         """`value` may use the lane's number, {k}. Compilers vectorize a loop, and keep unrolled sums in registers."""
-        product = f"{value} * own[{{k}}]"
+        weight = "((int8_t)((uint8_t)own[{k} / 2] << {k} % 2 * 4) >> 4)" if self.has_nibbles else "own[{k}]"
+        product = f"{value} * {weight}"
         if self.lanes > _REGISTER_LANES and all(tensor.dtype.itemsize == 1 for tensor in self.node.inputs[:2]):
             product = f"(int16_t)({product})"  # it fits, and vector units multiply twice as many
         statement = f"sums[{{k}}] += {product if self.sum_type == 'int32_t' else f'({self.sum_type})({product})'};"
@@ -104,10 +107,15 @@ class _FilterKernel:
 
     def _loops(self) -> _Loops:
         op, values = self.op, f"const {c_type(self.node.inputs[0].dtype)} *values"
+        step = self.lanes >> self.has_nibbles
+
+        def own(index: str) -> str:
+            return f"const {self.weight} *own = weights + {f'(({index}) >> 1)' if self.has_nibbles else index};"
+
         if isinstance(op, Depthwise):
             taps = window.each_tap(f"""
 {values} = input + pixel + plane;
-const {self.weight} *own = weights + (y * layer->kernel_x + x) * layer->filters + c;
+{own("(y * layer->kernel_x + x) * layer->filters + c")}
 {self._add_products("(values[{k}] - zero)")}""")
             if op.multiplier == 1:
                 return _Loops("depthwise", {}, f"const int32_t plane = c;\n{taps}")
@@ -120,8 +128,8 @@ const {self.weight} *own = weights + (y * layer->kernel_x + x) * layer->filters 
             products = f"const int32_t value = *values++ - zero;\n{self._add_products('value')}"
             return f"""
 {values} = input + {start};
-const {self.weight} *own = weights + (first_tap + (y * layer->kernel_x + {column}) * {self.lanes}) * layer->depth;
-{block(f"for (const {self.weight} *end = own + {count} * {self.lanes}; own < end; own += {self.lanes})", products)}"""
+{own(f"(first_tap + (y * layer->kernel_x + {column}) * {self.lanes}) * layer->depth")}
+{block(f"for (const {self.weight} *end = own + {count} * {step}; own < end; own += {step})", products)}"""
 
         if self.has_contiguous_rows:
             rows = run("(row + first_x) * layer->depth", "first_x", "(end_x - first_x) * layer->depth")
@@ -132,10 +140,14 @@ const {self.weight} *own = weights + (first_tap + (y * layer->kernel_x + {column
 
     def _weights(self, unit: Unit, call: Call) -> str:
         """A convolution's lanes lie side by side, as a depthwise layer's already do."""
-        if self.lanes == 1 or isinstance(self.op, Depthwise):
+        if self.lanes == 1 or (isinstance(self.op, Depthwise) and not self.has_nibbles):
             return call.input(1)
         weights = np.asarray(self.node.inputs[1].data)
-        return unit.constant("weights", weights.reshape(len(weights) // self.lanes, self.lanes, -1).swapaxes(1, 2))
+        if isinstance(self.op, Convolution):
+            weights = weights.reshape(len(weights) // self.lanes, self.lanes, -1).swapaxes(1, 2)
+        return unit.constant(
+            "weights", as_nibbles(weights[..., 0::2], weights[..., 1::2]) if self.has_nibbles else weights
+        )
 
     def emit(self, unit: Unit, call: Call) -> str:
         op, own = self.op, self._loops()
@@ -175,7 +187,7 @@ const {self.weight} *own = weights + (first_tap + (y * layer->kernel_x + {column
         """
         op, (image, weights, bias) = self.op, self.node.inputs
         is_depthwise = isinstance(op, Depthwise)
-        loads_and_multiply = 5 if is_depthwise else 3  # a convolution's lanes share their input
+        loads_and_multiply = (5 if is_depthwise else 3) + self.has_nibbles  # a convolution's lanes share their input
         wide_add = 4 if self.sum_type == "uint64_t" else 0
         products = weights.size // bias.size * (_STEP_CYCLES + self.lanes * (loads_and_multiply + wide_add))
         runs = op.window.y.kernel + (0 if is_depthwise or self.has_contiguous_rows else op.window.taps)
@@ -187,11 +199,14 @@ const {self.weight} *own = weights + (first_tap + (y * layer->kernel_x + {column
         row_cycles = self._row_cycles()
         tables = _scale_tables(self.op.requantization).values() if self.op.requantization else ()
         constants = sum(t.nbytes for t in self.node.inputs[1:] if t.is_constant) + sum(t.nbytes for t in tables)
+        constants -= self.node.inputs[1].nbytes // 2 * self.has_nibbles
+        variant = f" x{self.lanes}" * (self.lanes > 1) + " int4" * self.has_nibbles
         return Kernel(
-            f"portable {type(self.op).__name__.lower()}" + (f" x{self.lanes}" if self.lanes > 1 else ""),
+            f"portable {type(self.op).__name__.lower()}{variant}",
             self.emit,
             cycles=lambda rows: 2 * CALL_CYCLES + rows * row_cycles,
-            flash_bytes=constants + _LAYER_BYTES + 2 * CALL_BYTES + _LANE_BYTES * (self.lanes - 1),
+            flash_bytes=constants + _LAYER_BYTES + 2 * CALL_BYTES,
+            shared_bytes=_FUNCTION_BYTES + _LANE_BYTES * (self.lanes - 1),
         )
 
 
@@ -208,4 +223,7 @@ def kernels(node: Node, *, for_vector_units: bool) -> Iterator[Kernel]:
     fitting = [
         n for n in (_VECTOR_LANES if for_vector_units else (_REGISTER_LANES,)) if _adjacent_filters(node) % n == 0
     ]
-    return (_FilterKernel(node, node.op, lanes).offer() for lanes in (*fitting[:1], 1))
+    yield from (_FilterKernel(node, node.op, lanes).offer() for lanes in (*fitting[:1], 1))
+    weights = node.inputs[1].data
+    if _adjacent_filters(node) % 2 == 0 and weights is not None and fits_nibbles(weights):
+        yield _FilterKernel(node, node.op, _REGISTER_LANES if fitting else 2, has_nibbles=True).offer()
