@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -24,8 +25,10 @@ from tinyq.options import FORMATS, OPTIMIZATIONS, require_choice
 from tinyq.passes.pipeline import optimize_graph
 from tinyq.passes.state_windows import keep_state_in_place
 from tinyq.payload import Payload, Place, Region
+from tinyq.plan.flash import fit_flash
 from tinyq.plan.plan import Action, Compute, Plan
-from tinyq.plan.planner import Planner
+from tinyq.plan.planner import GOALS, Goal, Planner
+from tinyq.plan.steps import slices
 from tinyq.targets import Target, find_target
 
 
@@ -36,6 +39,17 @@ class DoesNotFit(RequestError):
             f"{budget_bytes:,}. Allow more, or use a smaller model or input"
         )
         self.smallest_bytes, self.budget_bytes = smallest_bytes, budget_bytes
+
+
+class TooMuchFlash(RequestError):
+    def __init__(
+        self, smallest: Program, budget_bytes: int, budget: str = "the flash budget", remedy: str = "Allow more flash"
+    ) -> None:
+        super().__init__(
+            f"the model does not fit: its smallest plan needs about {smallest.flash_bytes:,} bytes of flash, and "
+            f"{budget} allows {budget_bytes:,}. {remedy}, or use a smaller model or int4 weights"
+        )
+        self.smallest, self.smallest_bytes, self.budget_bytes = smallest, smallest.flash_bytes, budget_bytes
 
 
 @dataclass(frozen=True)
@@ -120,6 +134,19 @@ class Program:
         """An estimate that needs no compiler."""
         return self._source.flash_bytes
 
+    @property
+    def flash_doubt_bytes(self) -> int:
+        return self._source.flash_doubt_bytes
+
+    @property
+    def steps(self) -> int | None:
+        """NAME_STEPS, where a run is cut into steps."""
+        return len(slices(self.routines["run"].plan)) or None
+
+    @property
+    def longest_step_cycles(self) -> int | None:
+        return max((step.cycles for step in slices(self.routines["run"].plan)), default=None)
+
     @cached_property
     def files(self) -> dict[str, str]:
         declarations, definitions = self.extension(self) if self.extension else ("", "")
@@ -166,10 +193,13 @@ def build_program(
     model: Model | None = None,
     extension: Extension | None = None,
     ram_limit: int | None = None,
+    flash_budget: int | None = None,
+    step_cycles: int | None = None,
 ) -> Program:
     """Each graph becomes the function NAME_KEY, and one must be "run". They share one arena and one state.
 
-    Both sizes count the arena and the state. A budget is there to be spent on speed; a limit only caps the usual plan.
+    Sizes of RAM count the arena and the state. Its budget is there to be spent on speed; its limit, like the budget of
+    flash, only caps the usual plan.
     """
     require_c_name(name)
     core = find_target(target)
@@ -185,17 +215,32 @@ def build_program(
         state_places[tensor] = Place(Region.STATE, round_up(state_bytes, tensor.dtype.itemsize), tensor.nbytes)
         state_bytes = round_up(state_places[tensor].offset + tensor.nbytes)
 
-    planners = {key: Planner(graph, core, optimize) for key, graph in optimized.items()}
-    smallest = max(planner.smallest_arena_bytes for planner in planners.values()) + state_bytes
+    planners = {
+        key: Planner(graph, core, optimize, step_cycles if key == "run" else None) for key, graph in optimized.items()
+    }
     cap = min((size for size in (ram_budget, ram_limit) if size is not None), default=None)
-    if cap is not None and cap < smallest:
-        raise DoesNotFit(smallest, cap)
-    limit = float("inf") if cap is None else cap - state_bytes
-    if ram_budget is None or optimize == "ram":
-        limit = max(planner.best_arena_bytes(limit) for planner in planners.values())
 
-    routines, first_step = {}, 0
-    for key, planner in planners.items():
-        routines[key] = Routine(graphs[key], planner.plan(limit), first_step)
-        first_step = routines[key].step_range.stop
-    return Program(name, core, routines, state_places, model, extension)
+    def planned(planners: Mapping[str, Planner]) -> Program:
+        smallest = max(planner.smallest_arena_bytes for planner in planners.values()) + state_bytes
+        if cap is not None and cap < smallest:
+            raise DoesNotFit(smallest, cap)
+        limit = float("inf") if cap is None else cap - state_bytes
+        if ram_budget is None or optimize == "ram":
+            limit = max(planner.best_arena_bytes(limit) for planner in planners.values())
+        routines, first_step = {}, 0
+        for key, planner in planners.items():
+            routines[key] = Routine(graphs[key], planner.plan(limit), first_step)
+            first_step = routines[key].step_range.stop
+        return Program(name, core, routines, state_places, model, extension)
+
+    def replanned(goal: Goal) -> Program | None:
+        with suppress(DoesNotFit):
+            return planned({key: planner.with_goal(goal) for key, planner in planners.items()})
+        return None
+
+    program = planned(planners)
+    if flash_budget is not None:
+        program = fit_flash(program, GOALS[optimize], replanned, flash_budget)
+        if program.flash_bytes > flash_budget:
+            raise TooMuchFlash(program, flash_budget, remedy="Allow more flash" + " or RAM" * (ram_budget is not None))
+    return program

@@ -6,8 +6,7 @@ from typing import Any
 import click
 
 from tinyq.cli import options, phrases
-from tinyq.cli.output import print_facts, print_json, size
-from tinyq.errors import RequestError
+from tinyq.cli.output import print_facts, print_json
 from tinyq.options import FORMATS
 
 
@@ -29,17 +28,11 @@ def convert(model: Path, output: Path, format: str | None, as_json: bool, **sett
     Example:
       tinyq convert kws.tflite -o build/kws --target cortex-m4 --ram-budget 48K
     """
-    from tinyq.devices.board.catalog import find_board
     from tinyq.workflows.convert import convert
     from tinyq.workflows.footprint import tested_stack_bytes
-    from tinyq.workflows.inspect import fit_on, trained_scheme
+    from tinyq.workflows.inspect import trained_scheme
 
     program = convert(model, **options.given(settings))
-    if settings["board"] is not None:
-        fit = fit_on(find_board(settings["board"]), program, program.flash_bytes)
-        if not fit.fits:
-            needed = f"the model takes about {size(program.flash_bytes)} of flash"
-            raise RequestError(f"{needed}, and {phrases.fit(program, fit)}. To write it anyway, give only --target")
     paths = program.write(output, format or FORMATS[0])
     scheme = trained_scheme(program)
     if as_json:

@@ -46,7 +46,9 @@ def load_model(path: Path, settings: dict[str, Any]) -> Model:
 
 
 def read_inputs(model: Model, path: Path) -> Samples:
-    data = model.read_samples(path)
+    data, settings = model.read_samples(path), click.get_current_context().params
+    if "inputs" in settings and settings.get("seed") is not None and not settings.get("update"):
+        warn(f"--seed has no effect, since the samples come from {path}; leave out one or the other")
     for doubt in data.doubts:
         warn(f"{path}: {doubt}")
     return data
@@ -88,7 +90,9 @@ board = click.option("--board", metavar="NAME|DIR", help="A board from `tinyq bo
 name = click.option("--name", help="C prefix and file name.  [default: from the model's file name]")
 optimize = choice("--optimize", options.OPTIMIZATIONS, "What the plan favours.")
 ram_budget = click.option("--ram-budget", metavar="SIZE", help="The fastest plan that fits, such as 48K.")
-planning = together(optimize, ram_budget)
+flash_budget = click.option("--flash-budget", metavar="SIZE", help="Likewise for code and constants, such as 128K.")
+step_cycles = click.option("--step-cycles", metavar="N", help="Add NAME_step, in steps of at most N, such as 200K.")
+planning = together(optimize, ram_budget, flash_budget, step_cycles)
 
 port = click.option("--port", metavar="URL", help="The board's serial port, or any pyserial URL.")
 emulate = click.option("--emulate", is_flag=True, default=None, help="Run the board's firmware on an emulator.")

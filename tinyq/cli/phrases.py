@@ -80,10 +80,14 @@ def memory(
     else:
         known = f"under {size(tested_stack_bytes)} more for every model tested" if tested_stack_bytes else "not counted"
         stack = f"{known}; `tinyq inspect --measure` gives this one's"
+    steps = (
+        f"{program.steps:,}, the longest of {program.longest_step_cycles:,} cycles (estimated)" if program.steps else ""
+    )
     return [
         ("RAM", f"{size(arena + state)} ({parts})"),
         ("Stack", stack),
         ("Flash", size(built_bytes) if built_bytes else f"{size(program.flash_bytes)} (estimated)"),
+        *([("Steps", steps)] if steps else []),
     ]
 
 
@@ -133,7 +137,8 @@ def fit(program: Program | Inspection, board: Fit) -> str:
 
 
 def program_fields(program: Program) -> dict[str, object]:
-    return {key: getattr(program, key) for key in ("name", "target", "arena_bytes", "state_bytes", "flash_bytes")}
+    keys = "name", "target", "arena_bytes", "state_bytes", "flash_bytes", "steps", "longest_step_cycles"
+    return {key: getattr(program, key) for key in keys}
 
 
 def trains(scheme: Scheme | None) -> Facts:

@@ -5,6 +5,7 @@ import numpy as np
 from tinyq.codegen.unit import c_comment, c_type
 from tinyq.emit.interface import Interface, Port
 from tinyq.payload import ALIGNMENT
+from tinyq.plan.steps import slices
 
 
 def declarations(interface: Interface) -> list[str]:
@@ -21,6 +22,13 @@ void {name}_run(void *arena, void *state);{others}
 /* Exists where {name}.c is compiled with {macro}_SELF_TEST defined. Runs a built-in input, and returns 0 if every
  * layer gave the expected result. It overwrites the arena and resets the state. */
 int {name}_self_test(void *arena, void *state);""")
+    if steps := slices(interface.plans["run"]):
+        sections.append(f"""\
+#define {macro}_STEPS {len(steps)}
+#define {macro}_LONGEST_STEP_CYCLES {max(step.cycles for step in steps)} /* estimated, for memory with no wait states */
+
+/* Calling steps 0 to {macro}_STEPS - 1 in order equals {name}_run. Leave the arena and the state alone in between. */
+void {name}_step(void *arena, void *state, int step);""")
     sizes = f"""\
 #define {macro}_ARENA_BYTES {interface.arena_bytes} /* inputs, outputs and scratch; models can share one */
 #define {macro}_STATE_BYTES {interface.state_bytes} /* what must persist from run to run */

@@ -1,5 +1,7 @@
 """NAME.c, and the entry points that let a device run it a step at a time."""
 
+from bisect import bisect
+
 import numpy as np
 
 from tinyq.codegen.pair import file_pair
@@ -8,8 +10,9 @@ from tinyq.codegen.unit import Unit, c_pointer, indent
 from tinyq.emit.header import declarations
 from tinyq.emit.interface import Interface
 from tinyq.emit.self_test import self_test_text
-from tinyq.emit.stages import StageWriter
+from tinyq.emit.stages import StageFunction, StageWriter
 from tinyq.payload import ENTRY_POINTS
+from tinyq.plan.steps import Slice, slices
 
 _CODE_BYTES_PER_STATEMENT = 3.2  # fitted to GCC's -O2 output for the benchmark models
 
@@ -27,6 +30,11 @@ class Source:
         tables = sum(function.table_bytes for functions in self._functions.values() for function in functions)
         return self._unit.constant_bytes + tables + round(self._unit.code_size * _CODE_BYTES_PER_STATEMENT)
 
+    @property
+    def flash_doubt_bytes(self) -> int:
+        """By how much a compiler may well exceed the estimate."""
+        return (self.flash_bytes - self._unit.constant_bytes) // 16
+
     def files(self, more_declarations: str, more_definitions: str) -> dict[str, str]:
         interface, name = self._interface, self._interface.name
         sections = [self._reset]
@@ -36,6 +44,9 @@ class Source:
                 address = c_pointer(port.tensor.dtype, f"({qualifier}uint8_t *)arena + {port.place.offset}", qualifier)
                 sections.append(f"{port.signature(name)} {{ return {address}; }}")
             calls = "\n".join(function.call() for function in functions) or "(void)arena, (void)state;"
+            if steps := slices(interface.plans[routine]):
+                sections.append(self._step_function(functions, steps))
+                calls = f"for (int step = 0; step < {interface.macro}_STEPS; step++) {name}_step(arena, state, step);"
             head = f"{self._unit.code_attribute} void {name}_{routine}(void *arena, void *state)"
             sections.append(block(head, calls))
         sections += [self_test_text(interface, self._functions["run"]), more_definitions]
@@ -63,6 +74,20 @@ void tinyq_step(uint32_t index, void *arena, void *state) {{
     }}
 }}
 """
+
+    def _step_function(self, functions: list[StageFunction], steps: list[Slice]) -> str:
+        calls: list[list[str]] = [[] for _ in steps]
+        starts, first = [step.actions.start for step in steps], 0
+        for function in functions:
+            end = first + len(function.stage.actions)
+            for index in range(bisect(starts, first) - 1, bisect(starts, end - 1)):
+                own = steps[index].actions
+                calls[index].append(function.call(str(max(own.start, first) - first), str(min(own.stop, end) - first)))
+            first = end
+        cases = [f"case {index}:\n" + indent("\n".join([*own, "break;"])) for index, own in enumerate(calls)]
+        switch = "\n".join(["switch (step) {", *cases, "default:\n    (void)arena, (void)state;", "}"])
+        head = f"{self._unit.code_attribute} void {self._interface.name}_step(void *arena, void *state, int step)"
+        return block(head, switch)
 
     def _reset_function(self) -> str:
         lines = []

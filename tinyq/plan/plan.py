@@ -9,6 +9,7 @@ from tinyq.graph import Graph, Node, RowUse, Tensor
 from tinyq.payload import Place
 
 WORD = 4
+MOVE_CYCLES_PER_BYTE = 0.7
 
 
 def byte_span(tensor: Tensor, use: RowUse | None, rows: range) -> range:
@@ -43,6 +44,10 @@ class Compute:
     outputs: tuple[Operand, ...]
     scratch: range
 
+    @property
+    def cycles(self) -> int:
+        return self.kernel.cycles(len(self.rows))
+
 
 @dataclass(frozen=True)
 class Move:
@@ -52,6 +57,10 @@ class Move:
     source: int
     destination: int
     size: int
+
+    @property
+    def cycles(self) -> int:
+        return round(self.size * MOVE_CYCLES_PER_BYTE)
 
 
 Action = Compute | Move
@@ -87,6 +96,7 @@ class Plan:
     arena_bytes: int
     inputs: tuple[Place, ...]
     outputs: tuple[Place, ...]
+    step_cycles: int | None = None  # where a run is to be cut into steps, the most that one should take
 
     @cached_property
     def actions(self) -> tuple[Action, ...]:

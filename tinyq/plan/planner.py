@@ -1,6 +1,7 @@
 """From an optimized graph to a checked plan."""
 
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 
 from tinyq.backends import candidates
 from tinyq.errors import RequestError
@@ -13,6 +14,8 @@ from tinyq.plan.placement import Placement, place
 from tinyq.plan.plan import Plan
 from tinyq.plan.segments import Market, Segment, all_segments
 from tinyq.plan.selection import Frontier
+from tinyq.plan.splitting import split_long_filters
+from tinyq.plan.steps import longest_calls, with_short_moves
 from tinyq.plan.storage import Storage, Timeline
 from tinyq.plan.streaming import Chain
 from tinyq.targets import Target
@@ -35,9 +38,10 @@ _SMALL_ARENA_BYTES = 10 << 10  # no arena below this is an excess
 
 GOALS = {
     "speed": Goal(cycles_per_flash_byte=0.5, ram_weight=0.01),
-    "ram": Goal(cycles_per_flash_byte=0.5, ram_weight=0.7),
-    "flash": Goal(cycles_per_flash_byte=1e6, ram_weight=1e-6),
+    "ram": Goal(cycles_per_flash_byte=0.5, ram_weight=1.2),
+    "flash": Goal(cycles_per_flash_byte=4000, ram_weight=1e-6),
 }
+LEAST_FLASH = Goal(cycles_per_flash_byte=1e6, ram_weight=1e-6)
 
 
 def _plain_peak(timeline: Timeline) -> int:
@@ -49,21 +53,35 @@ def _plain_peak(timeline: Timeline) -> int:
 class Planner:
     """Knows every trade of RAM against speed for one graph, and makes the plan for any of them."""
 
-    def __init__(self, graph: Graph, target: Target, optimize: str) -> None:
-        self._graph, self._goal = graph, GOALS[optimize]
+    def __init__(self, graph: Graph, target: Target, optimize: str, step_cycles: int | None = None) -> None:
+        graph = split_long_filters(graph, target, step_cycles) if step_cycles else graph
+        self._graph, self._step_cycles = graph, step_cycles
         self._storage = storage = Storage(graph)
         offers = {node: candidates(node, target) for node in graph.nodes if node not in storage.views}
         for node in (node for node, kernels in offers.items() if not kernels):
             raise RequestError(f"{node.layer} has no kernel for {target}; please report it")
-        market = Market(offers, self._goal.cycles_per_flash_byte, storage.grain)
         # The search counts whole tensors, so the file's own order may still stream better.
         timelines = [Timeline(graph, storage, order) for order in (graph.nodes, low_peak_order(graph, storage))]
         self._ample_bytes = max(_SMALL_ARENA_BYTES, _plain_peak(timelines[0]))
-        distinct = timelines[:1] if timelines[0].nodes == timelines[1].nodes else timelines
-        self._frontiers = [Frontier(timeline, all_segments(timeline, market)) for timeline in distinct]
+        self._timelines = timelines[:1] if timelines[0].nodes == timelines[1].nodes else timelines
+        calls = longest_calls(timelines[0], offers, step_cycles) if step_cycles else {}
+        self._market = Market(offers, GOALS[optimize].cycles_per_flash_byte, storage.grain, calls)
+        self._survey(GOALS[optimize])
+
+    def with_goal(self, goal: Goal) -> "Planner":
+        """For the same kernels, so that they are not worked out again."""
+        other = copy(self)
+        other._survey(goal)
+        return other
+
+    def _survey(self, goal: Goal) -> None:
+        self._goal, market = goal, replace(self._market, cycles_per_flash_byte=goal.cycles_per_flash_byte)
+        # Dearer flash must not make RAM dearer too, by what it adds to the price of every plan alike.
+        least_flash = sum(min(map(market.flash_bytes, kernels)) for kernels in market.offers.values())
+        common = least_flash * max(0, goal.cycles_per_flash_byte - self._market.cycles_per_flash_byte)
         self._choices = [
-            (int(size), price, frontier)
-            for frontier in self._frontiers
+            (int(size), max(price - common, 1), frontier)
+            for frontier in (Frontier(timeline, all_segments(timeline, market)) for timeline in self._timelines)
             for size, price in zip(frontier.sizes.tolist(), frontier.prices.tolist(), strict=True)
         ]
 
@@ -96,8 +114,9 @@ class Planner:
         stages = tuple(
             build_stage(segment, placement) for segment, placement in zip(segments, placements[1:], strict=True)
         )
-        plan = Plan(
-            graph, stages, arena_bytes, places(graph.inputs, placements[0]), places(graph.outputs, placements[-1])
-        )
+        if self._step_cycles:
+            stages = tuple(with_short_moves(stage, self._step_cycles) for stage in stages)
+        inputs, outputs = places(graph.inputs, placements[0]), places(graph.outputs, placements[-1])
+        plan = Plan(graph, stages, arena_bytes, inputs, outputs, self._step_cycles)
         check_plan(plan)
         return plan

@@ -25,26 +25,38 @@ def training_program(
     ram_budget: int | None,
     name: str,
     ram_limit: int | None = None,
+    flash_budget: int | None = None,
+    step_cycles: int | None = None,
 ) -> Program:
-    """A budget trims the schemes `biases` and `all` until they fit; a limit only caps the plan."""
+    """A RAM budget trims the schemes `biases` and `all` until they fit; a limit only caps the plan."""
     model, trainee = trainable_model(model, task)
 
     @cache
-    def build(scheme: Scheme) -> Program:
+    def build(scheme: Scheme, flash_budget: int | None) -> Program:
         graphs = training_graphs(trainee, scheme)
         routines, interface = {"run": graphs.run, "train": graphs.train}, TrainingInterface(Learner(model, graphs))
         return build_program(
-            name, routines, target, optimize, ram_budget, model=model, extension=interface, ram_limit=ram_limit
+            name,
+            routines,
+            target,
+            optimize,
+            ram_budget,
+            model=model,
+            extension=interface,
+            ram_limit=ram_limit,
+            flash_budget=flash_budget,
+            step_cycles=step_cycles,
         )
 
     def fits(scheme: Scheme) -> bool:
         try:
-            build(scheme)
+            build(scheme, None)
         except DoesNotFit:
             return False
         return True
 
-    return build(exact_scheme(trainee, update) if ram_budget is None else largest_scheme(trainee, update, fits))
+    scheme = exact_scheme(trainee, update) if ram_budget is None else largest_scheme(trainee, update, fits)
+    return build(scheme, flash_budget)
 
 
 def learner_of(program: Program) -> Learner:

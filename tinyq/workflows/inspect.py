@@ -13,7 +13,7 @@ from tinyq.graph import Shape, Tensor
 from tinyq.model import ModelSource
 from tinyq.ops.float_filter import FloatFilter
 from tinyq.plan.plan import Stage
-from tinyq.program import DoesNotFit, Program
+from tinyq.program import DoesNotFit, Program, TooMuchFlash
 from tinyq.workflows.convert import convert
 from tinyq.workflows.footprint import LayerFootprint, Peak, layer_footprints, peak, tested_stack_bytes
 
@@ -65,6 +65,8 @@ class Inspection:
     stack_bytes: int | None  # if measured
     tested_stack_bytes: int | None  # what the stack of every tested model stays below
     flash_bytes: int  # estimated, unless measured
+    steps: int | None
+    longest_step_cycles: int | None  # estimated
     measured: bool
     peak: Peak | None
     board: Fit | None
@@ -97,6 +99,10 @@ def inspect(
             raise
         conversion |= {"target": conversion.get("target") or found.target, "ram_budget": error.smallest_bytes}
         program = convert(model, **conversion)
+    except TooMuchFlash as error:
+        if found is None or error.smallest_bytes <= found.flash_bytes:
+            raise
+        program = error.smallest
     stack_bytes, built_bytes = _measure(program, toolchain, cflags) if measure else (None, None)
     flash_bytes = built_bytes or program.flash_bytes
     layers = layer_footprints(program, flash_bytes)
@@ -115,6 +121,8 @@ def inspect(
         stack_bytes=stack_bytes,
         tested_stack_bytes=tested_stack_bytes(program),
         flash_bytes=flash_bytes,
+        steps=program.steps,
+        longest_step_cycles=program.longest_step_cycles,
         measured=measure,
         peak=peak(largest_plan),
         board=None if found is None else fit_on(found, program, flash_bytes),
@@ -145,7 +153,7 @@ def fit_on(board: Board, program: Program, flash_bytes: int) -> Fit:
     if program.arena_bytes + program.state_bytes > board.ram_bytes:
         remedy = "this is the smallest plan, so use a larger board, or a smaller model or input"
     elif flash_bytes > board.flash_bytes:
-        remedy = f"try {board.flash_remedy}, or a larger board"
+        remedy = f"this is the smallest plan, so try {board.flash_remedy}, or a smaller model"
     return Fit(board.name, board.ram_bytes, board.flash_bytes, remedy is None, remedy)
 
 

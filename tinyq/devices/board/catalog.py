@@ -149,9 +149,9 @@ class Board:
 
     @property
     def flash_remedy(self) -> str:
-        """The option to try when a model is too large for the program memory."""
+        """What to try when a model is too large for the program memory."""
         has_more = self.file.boot_flash and not self.boots_from_flash
-        return f"--board {self.name}:flash" if has_more else "--optimize flash"
+        return f"--board {self.name}:flash" if has_more else "a board with more flash"
 
     def require_target(self, target: Target) -> None:
         if not self.target.runs(target):

@@ -12,6 +12,8 @@ from tinyq.errors import RequestError
 from tinyq.payload import Payload
 from tinyq.targets import Feature
 
+_RAM_REMEDY = "--optimize ram, or a larger board"
+
 
 @dataclass(frozen=True)
 class Firmware:
@@ -29,7 +31,7 @@ class Firmware:
 def build_firmware(payload: Payload, board: Board, toolchain: str = "auto", cflags: Sequence[str] = ()) -> Firmware:
     """Refuses a payload that does not fit."""
     board.require_target(payload.target)
-    _require_room(board, "RAM", payload.arena_bytes + payload.state_bytes, board.ram_bytes, "--optimize ram")
+    _require_room(board, "RAM", payload.arena_bytes + payload.state_bytes, board.ram_bytes, _RAM_REMEDY)
 
     compiler = find_toolchain(board.target, toolchain, fpu=board.file.fpu)
     architecture = FIRMWARE / "arch" / board.target.architecture.name
@@ -54,9 +56,11 @@ def build_firmware(payload: Payload, board: Board, toolchain: str = "auto", cfla
     linked = read_image(elf)
     stored = sorted((section for section in linked.sections if section.data), key=lambda section: section.load_address)
     image = b"".join(section.data for section in stored)
-    _require_room(board, "program memory", len(image), board.program_memory.bytes, board.flash_remedy)
+    _require_room(
+        board, "program memory", len(image), board.program_memory.bytes, f"--optimize flash, or {board.flash_remedy}"
+    )
     ram_used = linked.symbols["bss_end"] - board.file.ram.address
-    _require_room(board, "RAM, with the stack and the monitor,", ram_used, board.file.ram.bytes, "--optimize ram")
+    _require_room(board, "RAM, with the stack and the monitor,", ram_used, board.file.ram.bytes, _RAM_REMEDY)
     hashed_bytes = linked.symbols["image_end"] - linked.symbols["image_start"]
     if len(image) != hashed_bytes:
         names = ", ".join(section.name for section in stored)
@@ -77,7 +81,7 @@ def _require_room(board: Board, memory: str, needed: int, available: int, remedy
     if needed > available:
         raise RequestError(
             f"the model does not fit {board.name}: it needs {needed:,} bytes of {memory} and {available:,} are "
-            f"available. Try {remedy}, or a larger board"
+            f"available. Try {remedy}"
         )
 
 

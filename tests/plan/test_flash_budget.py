@@ -1,0 +1,62 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import tinyq
+from tests.support.networks import mobile_network
+from tests.support.targets import check_program
+from tinyq.devices.board.catalog import find_board
+from tinyq.devices.opener import open_device
+from tinyq.program import TooMuchFlash
+
+
+def smallest_bytes(model, **options):
+    with pytest.raises(TooMuchFlash, match=r"smallest plan needs about [0-9,]+ bytes of flash") as refusal:
+        tinyq.convert(model, flash_budget=0, **options)
+    return refusal.value.smallest_bytes
+
+
+def cycles(program):
+    return sum(action.cycles for action in program.routines["run"].plan.actions)
+
+
+def test_more_flash_buys_more_speed_and_the_built_code_fits():
+    model = mobile_network()
+    least, usual = smallest_bytes(model), tinyq.convert(model)
+    assert least <= tinyq.convert(model, optimize="flash").flash_bytes < usual.flash_bytes
+    budgets = [least, (least + usual.flash_bytes) // 2, 2 * usual.flash_bytes]
+    tight, middle, roomy = programs = [tinyq.convert(model, flash_budget=budget) for budget in budgets]
+    assert all(program.flash_bytes <= budget for program, budget in zip(programs, budgets, strict=True))
+    assert cycles(tight) > cycles(middle) > cycles(roomy) and roomy.files == usual.files
+    with open_device(middle.payload) as device:
+        assert device.info.flash_bytes <= budgets[1]
+    check_program(middle, samples=1)
+
+
+def test_both_budgets_hold_together():
+    model = mobile_network()
+    ram = tinyq.convert(model, optimize="ram").arena_bytes
+    least = smallest_bytes(model, ram_budget=ram)
+    program = tinyq.convert(model, ram_budget=ram, flash_budget=least)
+    assert least > smallest_bytes(model) and program.arena_bytes <= ram and program.flash_bytes <= least
+    check_program(program, samples=1)
+
+
+def test_a_board_implies_its_own_budget(tmp_path):
+    model, board = mobile_network(), find_board("mps2-an386")
+    least, text = smallest_bytes(model), (board.folder / "board.toml").read_text()
+    shutil.copytree(board.folder, tmp_path, dirs_exist_ok=True)
+    monitor_bytes = board.program_memory.bytes - board.flash_bytes
+
+    def leave(flash_bytes):
+        kib = int(np.ceil((flash_bytes + monitor_bytes) / 1024))
+        (tmp_path / "board.toml").write_text(text.replace(f"kib = {board.file.flash.kib}", f"kib = {kib}", 1))
+
+    leave(least)
+    assert tinyq.convert(model, board=tmp_path).flash_bytes < least + 1024 < tinyq.convert(model).flash_bytes
+    leave(least - 1024)
+    with pytest.raises(TooMuchFlash, match=f"{least:,} bytes of flash, and {tmp_path.name} allows"):
+        tinyq.convert(model, board=tmp_path)
+    found = tinyq.inspect(model, board=tmp_path)
+    assert not found.board.fits and found.flash_bytes == least
