@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.backends.arm.test_arm_kernels import run as run_on_arm
+from tests.backends.arm.test_helium_kernels import run as run_on_helium
 from tests.backends.riscv.running import run as run_on_riscv
 from tests.formula.test_formula import case
 from tests.support.kernel_bench import INT8, INT16, INT32, Bench, make_node, pick
@@ -20,10 +21,10 @@ TABLE = np.arange(-800, 900, 100, np.int16)
 
 
 def run(bench):
-    (run_on_riscv if bench.target.name == "d45" else run_on_arm)(bench)
+    {"d45": run_on_riscv, "cortex-m55": run_on_helium}.get(bench.target.name, run_on_arm)(bench)
 
 
-@pytest.mark.parametrize("target", ["d45", "cortex-m4"])
+@pytest.mark.parametrize("target", ["d45", "cortex-m4", "cortex-m55"])
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32])
 def test_each_primitive_on_hard_values(target, dtype):
     bench, (formula, a, b) = Bench(target, np.random.default_rng(1)), case(dtype)
@@ -33,7 +34,7 @@ def test_each_primitive_on_hard_values(target, dtype):
         bench.add_every_offer(
             make_node(Map(Formula(formula.parameters, (result,))), inputs, a.shape, result.dtype), [a, b]
         )
-    assert len(bench.trials) > 40
+    assert len(bench.trials) > (20 if target == "cortex-m55" else 40)
     run(bench)
 
 
@@ -80,7 +81,9 @@ def random_map(rng):
     return make_node(Map(Formula.of(function, **{each.name: each.dtype for each in inputs})), inputs, shape, result)
 
 
-@pytest.mark.parametrize(("target", "seed", "count"), [("d45", 2, 150), ("cortex-m4", 3, 250), ("cortex-m7", 4, 60)])
+@pytest.mark.parametrize(
+    ("target", "seed", "count"), [("d45", 2, 150), ("cortex-m4", 3, 250), ("cortex-m7", 4, 60), ("cortex-m55", 5, 120)]
+)
 def test_random_formulas_with_broadcasting_on_random_bands(target, seed, count):
     bench = Bench(target, np.random.default_rng(seed))
     for _ in range(count):

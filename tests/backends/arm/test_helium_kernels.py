@@ -6,14 +6,11 @@ import numpy as np
 import pytest
 
 from tests.support import kernel_bench as nodes
-from tests.support.kernel_bench import INT8, INT16, INT32, Bench, filter_node, make_node, pick, relu, same_axis
+from tests.support.kernel_bench import Bench, filter_node, pick, relu, same_axis
 from tests.support.needs import need_tool
 from tests.support.payloads import WARNINGS, need_toolchain
 from tinyq.devices.opener import open_device
-from tinyq.graph import Tensor, constant
 from tinyq.ops.convolution import Convolution, Depthwise
-from tinyq.ops.reduction import Maximum, Sum
-from tinyq.ops.requantization import Requantization, Rule
 from tinyq.ops.window import Window
 
 
@@ -40,26 +37,12 @@ def random_image_depthwise(rng):
 
 
 def random_int16_filter(rng):
-    node = pick(rng, nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise)(rng)
-    image, weights, bias = node.inputs
-    scales = 2.0 ** rng.uniform(-1, 1, bias.size) / (100 * (weights.size / bias.size) ** 0.5)
-    scales = pick(rng, scales, scales, 2.0 ** np.round(np.log2(scales)), scales * 2.0 ** rng.integers(0, 9, bias.size))
-    limits = pick(rng, (-32768, 32767), (0, 32767), (-9000, 12000))
-    op = replace(node.op, input_zero_point=0, requantization=Requantization(scales, 0, *limits, INT16, Rule.FIXED_WIDE))
-    inputs = replace(image, dtype=INT16), weights, constant("b", rng.integers(-(2**20), 2**20, bias.size))
-    return make_node(op, inputs, node.output.shape, INT16)
-
-
-def random_int16_pool(rng):
-    node = nodes.random_pool(rng)
-    op = replace(node.op, low=256 * node.op.low, high=256 * node.op.high + 255)
-    return make_node(op, [replace(node.inputs[0], dtype=INT16)], node.output.shape, INT16)
-
-
-def random_reduction(rng):
-    sizes = pick(rng, 1, 1, 4), pick(rng, 1, 3, 16, 50), pick(rng, 1, 1, 3, 4, 10, 16, 300)
-    family, dtype = pick(rng, Sum, Maximum), pick(rng, INT8, INT16, INT32)
-    return make_node(family(*sizes), [Tensor("x", sizes, dtype)], sizes[::2], INT32 if family is Sum else dtype)
+    """Half of them have scales that shift left."""
+    node = nodes.random_int16(rng, pick(rng, nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise))
+    if (rule := node.op.requantization) and rng.random() < 0.5:
+        steep = replace(rule, scales=rule.scales * 2.0 ** rng.integers(0, 10, len(rule.scales)))
+        return replace(node, op=replace(node.op, requantization=steep))
+    return node
 
 
 FAMILIES = {
@@ -69,9 +52,9 @@ FAMILIES = {
     nodes.random_column: "helium",
     random_image_depthwise: "quads",
     random_int16_filter: "helium",
-    nodes.random_pool: "helium",
-    random_int16_pool: "helium",
-    random_reduction: "helium",
+    nodes.random_map: "helium",
+    nodes.random_wide_pool: "helium",
+    nodes.random_reduction: "helium",
 }
 
 
