@@ -13,7 +13,7 @@ from tinyq.backends.arm.mve.blocks import Blocks, vectors
 from tinyq.backends.arm.mve.finishing import HALVES, SUM_BYTES, FilterLayer, filter_layer
 from tinyq.backends.arm.mve.products import Tile, multiply
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.codegen.text import loop
+from tinyq.codegen.text import loop, loops
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Convolution
@@ -25,11 +25,11 @@ _BLOCK_PIXELS = (64, 16, 4)
 
 
 def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
-    if not isinstance(node.op, Convolution) or node.op.groups > 1 or not (layer := filter_layer(node)):
+    if not isinstance(node.op, Convolution) or not (layer := filter_layer(node)):
         return
     window, size, finish = layer.window, layer.input_bytes, layer.finish
-    blocks = Blocks(window, size, layer.zero_point, finish.channels * finish.output_bytes).flattened()
-    starts, run_bytes = _runs(blocks)
+    blocks = Blocks(window, size, layer.zero_point, finish.pixel_bytes).flattened()
+    starts, run_bytes = _runs(blocks, finish.parts)
     depth_bytes, lanes = len(starts) * run_bytes, VECTOR_BYTES // size
 
     def offers(tile: Tile, fresh: tuple[int, ...], is_gathered: bool) -> Iterator[Kernel]:
@@ -45,16 +45,18 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     pieces = [(min(first, run_bytes - span), min(span, run_bytes - first)) for first in range(0, run_bytes, span)]
     if run_bytes >= span and (len(starts) == 1 or len(starts) * len(pieces) <= _MOST_SCATTERED_STEPS):
         reads = tuple(start + first for start in starts for first, _ in pieces)
-        tile = Tile(finish, size, own_lanes, reads, blocks.line_step, blocks.pixel_bytes % 4 == 0, 0)
+        tile = Tile(finish, size, own_lanes, reads, blocks.line_step, blocks.pixel_bytes // finish.parts % 4 == 0, 0)
         yield from offers(tile, tuple(count // size for _, count in pieces) * len(starts), False)
     if 5 * len(starts) * vectors(run_bytes) < LONGEST_LOOP:
         reads = tuple(range(0, depth_bytes, VECTOR_BYTES))
         yield from offers(Tile(finish, size, lanes, reads, VECTOR_BYTES * len(reads), True, 0), (), True)
 
 
-def _runs(blocks: Blocks) -> tuple[tuple[int, ...], int]:
+def _runs(blocks: Blocks, parts: int) -> tuple[tuple[int, ...], int]:
     """Where a window's unbroken runs of inputs start, and their length."""
     taps, x = blocks.tap_offsets, blocks.window.x
+    if parts > 1:
+        return taps, blocks.pixel_bytes // parts
     together = x.kernel if x.reach == x.kernel else 1
     if taps[-1] == (len(taps) - 1) * blocks.pixel_bytes:
         together = len(taps)
@@ -91,7 +93,7 @@ class _Offer:
     def _functions(self) -> dict[str, Assembled]:
         blocks, found = self.blocks, {}
         if self.is_gathered:
-            found["gather"] = _gather(*_runs(blocks), blocks.line_step, self.tile.pixel_bytes)
+            found["gather"] = _gather(*_runs(blocks, self.tile.finish.parts), blocks.line_step, self.tile.pixel_bytes)
         if blocks.rows * blocks.columns > 1:
             found["pairs"] = multiply(self.tile)
         if blocks.window.x.output_size * blocks.row_pixels % 2:
@@ -114,7 +116,8 @@ class _Offer:
 
     def _emit(self, unit: Unit, call: Call) -> str:
         blocks, step, table = self.blocks, self.tile.pixel_bytes, layer_table(unit, self.layer.node, self._table())
-        if list(self._functions) == ["single"] and blocks.window.output_pixels == 1 and not blocks.is_staged:
+        finish = self.tile.finish
+        if blocks.window.output_pixels == finish.parts == 1 and not (blocks.is_staged or self.is_gathered):
             return call_to(
                 unit, "dense", self._functions["single"], call.input(0), table, call.output(0), 1, call.scratch
             )
@@ -133,20 +136,31 @@ class _Offer:
         if "single" in names:
             last = f"{inputs} + (pixels - 1) * {step}, table, target + (pixels - 1) * {blocks.output_bytes}"
             lines.append(f"if (pixels & 1) {names['single']}({last}, 1, scratch);")
-        return blocks.call(unit, call, "convolution", "\n".join(lines), self._used_bytes(most), table)
+        body = "\n".join(lines)
+        if finish.parts > 1:
+            moves = {
+                "source": blocks.pixel_bytes // finish.parts,
+                "target": finish.pixel_bytes // finish.parts,
+                "table": self.layer.table_bytes(2 * self.tile.half_bytes) // 4 // finish.parts,
+            }
+            body += "\n" + ", ".join(f"{name} += {amount}" for name, amount in moves.items()) + ";"
+            back = ", ".join(f"{name} -= {amount * finish.parts}" for name, amount in moves.items())
+            body = f"{loops({'part': finish.parts}, body)}\n{back};"
+        return blocks.call(unit, call, "convolution", body, self._used_bytes(most), table)
 
     def _block_cycles(self, rows: int, columns: int) -> int:
         functions, (pairs, is_odd) = self._functions, divmod(rows * columns, 2)
         cycles = functions["pairs"].cycles(pairs=pairs, pixels=2 * pairs) if pairs else 0
         cycles += functions["single"].cycles() if is_odd else 0
         lines = rows if columns > 1 else 1
-        return cycles + (lines * functions["gather"].cycles(pixels=rows * columns // lines) if self.is_gathered else 0)
+        cycles += lines * functions["gather"].cycles(pixels=rows * columns // lines) if self.is_gathered else 0
+        return cycles * self.tile.finish.parts
 
     def kernel(self) -> Kernel:
         blocks, node = self.blocks, self.layer.node
         code_bytes = blocks.code_bytes + sum(function.code_bytes for function in self._functions.values())
         pixels = blocks.rows * blocks.columns
-        is_copied = self.is_gathered and self.layer.window.is_pointwise
+        is_copied = self.is_gathered and self.layer.window.is_pointwise and self.tile.finish.parts == 1
         return Kernel(
             f"helium {'patches' if self.is_gathered else 'convolution'} of {pixels}",
             self._emit,

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.backends.analysis import Sums
+from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.instructions import Address, Register, Slot
 from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, VectorWriter
 from tinyq.backends.geometry import cropped_filters
 from tinyq.graph import Array, Node
 from tinyq.integers import ceil_div
-from tinyq.ops.convolution import Filter
+from tinyq.ops.convolution import Convolution, Filter
 from tinyq.ops.requantization import Rule
 from tinyq.ops.window import Window
 
@@ -31,7 +31,8 @@ PARAMETERS = ("const void *input", "const uint32_t *table", "void *output", "int
 class Finish:
     """All that the code depends on, so that layers with equal ones share it."""
 
-    channels: int
+    channels: int  # of each part
+    parts: int = 1  # of a grouped convolution, whose function is called for one part at a time
     output_bytes: int = 4
     rule: Rule | None = None  # with none, the accumulators are the output
     is_steep: bool = False  # some channel shifts left, or has no second rounding
@@ -42,6 +43,10 @@ class Finish:
     @property
     def groups(self) -> int:
         return ceil_div(self.channels, GROUP)
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.parts * self.channels * self.output_bytes
 
     @property
     def item_bytes(self) -> tuple[int, ...]:
@@ -73,50 +78,45 @@ class FilterLayer:
         return self.node.inputs[0].dtype.itemsize
 
     def grouped(self, values: Array) -> Array:
-        """Values for each channel, as (groups, GROUP, ...), with zeros for the channels that fill the last group."""
-        filled = np.pad(values, [(0, -len(values) % GROUP)] + [(0, 0)] * (values.ndim - 1))
+        """Values for each channel, as (groups, GROUP, ...), with zeros to fill each part's last group."""
+        parts = values.reshape(self.finish.parts, self.finish.channels, -1)
+        filled = np.pad(parts, ((0, 0), (0, -self.finish.channels % GROUP), (0, 0)))
         return filled.reshape(-1, GROUP, *values.shape[1:])
 
     def table(self, weights: Array) -> Array:
-        """For each group, its part of these int8 weights and then its constants."""
+        """For each group, its row of these int8 weights and then its constants."""
         pairs = zip(self.constants, self.finish.item_bytes, strict=True)
-        parts = [weights, *(self.grouped(values)[:, HALVES].astype(f"<i{size}") for values, size in pairs)]
-        rows = [np.ascontiguousarray(part).reshape(self.finish.groups, -1).view(np.uint8) for part in parts]
+        fields = [weights, *(self.grouped(values)[:, HALVES].astype(f"<i{size}") for values, size in pairs)]
+        rows = [np.ascontiguousarray(field).reshape(len(weights), -1).view(np.uint8) for field in fields]
         return np.concatenate(rows, axis=1).view("<u4")
 
     def table_bytes(self, weight_bytes: int) -> int:
-        return self.finish.groups * (weight_bytes + self.finish.constant_bytes)
+        return self.finish.parts * self.finish.groups * (weight_bytes + self.finish.constant_bytes)
 
 
 def filter_layer(node: Node) -> FilterLayer | None:
-    """For constant weights and fixed-point scales, where 32 bits hold the sums or wrap as the reference's do."""
-    op, (image, weights, bias) = node.op, node.inputs
+    """Sums are of 32 bits, which must hold them, or wrap as the reference's do."""
+    op, image = node.op, node.inputs[0]
     assert isinstance(op, Filter)
-    if image.is_constant or weights.data is None or bias.data is None or image.dtype not in (np.int8, np.int16):
+    if node.inputs[1].dtype != np.int8 or not (found := constant_filter(node, or_int16=True)):
         return None
-    if weights.dtype != np.int8 or not np.iinfo(image.dtype).min <= op.input_zero_point <= np.iinfo(image.dtype).max:
-        return None
-    window, filters = cropped_filters(op, weights.data)
-    sums = Sums.of(filters, bias.data.ravel(), op.input_zero_point, input_bits=8 * image.dtype.itemsize)
-    scales = op.requantization
+    window, filters = cropped_filters(op, found[0])
+    sums = Sums.of(filters, found[1], op.input_zero_point, input_bits=8 * image.dtype.itemsize)
+    scales, parts = op.requantization, op.groups if isinstance(op, Convolution) else 1
+    shape = len(filters) // parts, parts
     if scales is None:
-        layer = FilterLayer(node, window, op.input_zero_point, filters, Finish(len(filters)), (sums.offset,))
-        return layer if bias.dtype == np.int32 else None
-    if scales.dtype not in (np.int8, np.int16):
-        return None
+        return FilterLayer(node, window, op.input_zero_point, filters, Finish(*shape), (sums.offset,))
     exponents = np.where(scales.multipliers > 0, scales.exponents, -1).astype(np.int64)
-    if scales.rule is Rule.FIXED and bias.dtype == np.int32:
+    if scales.rule is Rule.FIXED:
         multipliers, left = scales.multipliers, exponents.clip(min=0)
         is_steep = exponents.max() >= (scales.low >= scales.zero_point)
-    elif scales.rule is Rule.FIXED_WIDE:  # a product that is cut short loses nothing to a rounding shift after it
+    else:  # one rounding: a product that is cut short loses nothing to a rounding shift after it
         multipliers, left = scales.operands["multiplier"] << 16, (exponents + 1).clip(min=0)
         is_steep = left.any()
         if (sums.largest_accumulator >= 2**31 >> left.clip(max=31)).any():
             return None
-    else:
-        return None
     limits = scales.zero_point, scales.low, scales.high
-    finish = Finish(len(filters), scales.dtype.itemsize, scales.rule, bool(is_steep), *limits)
+    finish = Finish(*shape, scales.dtype.itemsize, scales.rule, bool(is_steep), *limits)
     constants = (sums.offset, *[left] * finish.is_steep, multipliers, exponents - left)
     return FilterLayer(node, window, op.input_zero_point, filters, finish, constants)
 
@@ -147,7 +147,7 @@ def each_group(asm: VectorWriter, finish: Finish, weight_bytes: int, *, one_pixe
         asm.store(asm.add(target, GROUP * finish.output_bytes), output)
         with asm.hardware_loop(1 if one_pixel else asm.load(pixels), "pixels"):
             write(sums, target)
-            asm.advance(target, finish.channels * finish.output_bytes)
+            asm.advance(target, finish.pixel_bytes)
         asm.move_slot(table, weight_bytes + finish.constant_bytes)
         if channels_left:
             asm.move_slot(channels_left, -GROUP)

@@ -78,7 +78,7 @@ class _MapWriter:
         with nullcontext() if is_flat else asm.count_down(rows, "rows"):
             values = self._hoisted(vectors, scalars)
             trips = ceil_div(loop.columns, _LANES)
-            with asm.hardware_loop(*((rows, "vectors") if is_flat else (loop.columns, trips)), 4):
+            with asm.hardware_loop(rows, "vectors", 4) if is_flat else asm.hardware_loop(loop.columns, trips, 4):
                 results = [self._value(index, values) for index in loop.recipe.results]
                 for value, pointer, own in zip(results, self.arguments[len(loop.inputs) :], loop.outputs, strict=False):
                     asm.store_vector(value, pointer, own.item_bytes, 4)
@@ -113,7 +113,7 @@ class _MapWriter:
         found = {each: self._value(each, values) for each in order}
         sources = [found[each] for each in operands]
         if name in LOADS.values():
-            result = asm.vector(name, Address(*sources)) if operands else self._input(index)
+            result = asm.vector(name, Address(sources[0], sources[1])) if operands else self._input(index)
         elif name.startswith("vcmp"):
             asm.effect(*name.split(), *sources[:2])
             result = asm.vector("vpsel", *sources[2:])

@@ -21,7 +21,7 @@ from tinyq.backends.arm.mve.finishing import GROUP, HALVES, PARAMETERS, SUM_BYTE
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.text import call_function
 from tinyq.backends.portable.window import band_arguments
-from tinyq.codegen.text import loop
+from tinyq.codegen.text import at, loop, wrapped
 from tinyq.codegen.unit import Unit
 from tinyq.integers import ceil_div, round_up
 
@@ -89,9 +89,9 @@ def quad_kernels(layer: FilterLayer) -> Iterator[Kernel]:
 
 @cache
 def _interleave(row_bytes: int) -> Assembled:
-    asm = VectorWriter(f"Interleaves four rows of {row_bytes} bytes", "const int8_t *const *rows", "void *quad")
-    table, target = asm.arguments
-    sources = [asm.load(table, 4 * row) for row in range(_SIDE)]
+    rows = (f"const int8_t *row{k}" for k in range(_SIDE))
+    asm = VectorWriter(f"Interleaves four rows of {row_bytes} bytes", *rows, "void *quad")
+    sources, target = asm.arguments, asm.load(asm.stacked[0])
 
     def write() -> None:
         rows = [asm.load_vector(source, 1, then=VECTOR_BYTES, into=Vector(f"q{k}")) for k, source in enumerate(sources)]
@@ -209,15 +209,17 @@ class _Offer:
     def _emit(self, unit: Unit, call: Call) -> str:
         layer, shape, (y, x) = self.layer, self.shape, (self.layer.window.y, self.layer.window.x)
         stripe_rows, (sums, quads, end) = shape.tile[0], self._layout(len(call.rows))
-        block_rows, output_bytes = self.stripes * stripe_rows, shape.finish.channels * shape.finish.output_bytes
+        block_rows, output_bytes = self.stripes * stripe_rows, shape.finish.pixel_bytes
         filler = unit.define("fill", fill(1).text)
         interleave = unit.define("interleave", self.interleave.text)
         function = unit.define("filter_stripes", _filter_stripes(shape).text)
-        line = f"lines[i] = top + i >= 0 && top + i < height ? input + (top + i) * {self._row_bytes} : padding;"
+        rows = (at("top", k) for k in range(_SIDE))
+        lines = (
+            f"(uint32_t)({row}) < (uint32_t)height ? input + ({row}) * {self._row_bytes} : padding" for row in rows
+        )
+        place = f"quads + (stripe * {shape.quads} + k) * {self._quad_bytes} + {x.pad * shape.column_bytes}"
         quad = f"""const int32_t top = (y + stripe * {stripe_rows}) * {y.stride} - pad_y + {_SIDE} * k;
-const int8_t *lines[{_SIDE}];
-for (int32_t i = 0; i < {_SIDE}; i++) {line}
-{interleave}(lines, quads + (stripe * {shape.quads} + k) * {self._quad_bytes} + {x.pad * shape.column_bytes});"""
+{wrapped(f"{interleave}({', '.join(lines)}, {place});")}"""
         target = f"(uint8_t *)output + y * {shape.width * output_bytes}"
         each = f"""const int32_t block_rows = rows - y < {block_rows} ? rows - y : {block_rows};
 const int32_t stripes = (block_rows + {stripe_rows - 1}) / {stripe_rows};
