@@ -100,6 +100,7 @@ class Target:
     unicorn_core: str = field(default="", repr=False)  # its constant in the built-in emulator; if none, QEMU
     lanes: int = field(default=4, repr=False)  # channels that its kernels take at once, and so like a multiple of
     pipeline: Pipeline | None = field(default=None, repr=False)  # with none, only instructions are counted
+    reserves_r9: bool = field(default=False, repr=False)  # for firmware that keeps a pointer of its own there
 
     def __str__(self) -> str:
         return self.name

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from typing import Any
 
 from tinyq.emit.interface import unreserved
@@ -9,6 +10,7 @@ from tinyq.errors import RequestError
 from tinyq.formats.audio_recipe import RecipeSource
 from tinyq.model import LayerNumbers, ModelSource, as_model
 from tinyq.program import DoesNotFit, Program, TooMuchFlash, build_program
+from tinyq.targets import RISCV
 from tinyq.workflows.targets import choose_target
 
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
@@ -37,6 +39,7 @@ def convert(
     ram_budget: int | str | None = None,
     flash_budget: int | str | None = None,
     step_cycles: int | str | None = None,
+    reserve_r9: bool = False,
     name: str | None = None,
     board: str | os.PathLike[str] | None = None,
     update: str | os.PathLike[str] | None = None,
@@ -61,18 +64,19 @@ def convert(
         if value is not None and update is None:
             raise RequestError(f"{flag} is for a model that trains; give --update as well")
     core, found = choose_target(target, board)
+    if reserve_r9 and core.architecture is RISCV:
+        raise RequestError(f"r9 is an Arm register, and the target is {core}; leave out --reserve-r9")
+    core = replace(core, reserves_r9=True) if reserve_r9 else core
     limit = found.ram_bytes if found else None
     flash_sizes = [] if flash_budget is None else [size_in_bytes(flash_budget)]
-    controls = {
+    controls: dict[str, Any] = {
         "flash_budget": min([*flash_sizes, found.flash_bytes] if found else flash_sizes, default=None),
         "step_cycles": None if step_cycles is None else _cycle_count(step_cycles),
     }
     try:
         if update is None:
             graphs = {"run": loaded.graph}
-            return build_program(
-                name, graphs, core, optimize, budget, model=loaded, extension=None, ram_limit=limit, **controls
-            )
+            return build_program(name, graphs, core, optimize, budget, model=loaded, ram_limit=limit, **controls)
         from tinyq.training.learner import Task
         from tinyq.training.program import training_program
 

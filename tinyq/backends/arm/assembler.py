@@ -14,13 +14,15 @@ from functools import cached_property
 
 from tinyq.backends.arm import dual_issue, encoding, single_issue
 from tinyq.backends.arm.instructions import Address, Instruction, Loop, Operand, Register, Slot
-from tinyq.backends.arm.registers import LOW, POOL, assign
+from tinyq.backends.arm.registers import LOW, POOL, WITHOUT_R9, assign
+from tinyq.backends.arm.spilling import spill
 from tinyq.backends.waits import code_wait
 from tinyq.codegen.assembly import naked_function
 from tinyq.targets import CORTEX_M4, Feature, Target
 
 LARGEST_OFFSET = 4095
 _LARGEST_ADVANCE = 255
+_ANY_CORE = replace(CORTEX_M4, reserves_r9=True)
 _CALL_CYCLES = 4  # the branches there and back
 
 
@@ -43,7 +45,7 @@ class Assembled:
 class ThumbWriter:
     """Parameters are C declarations. The first four arrive in `arguments`, and the others in `stacked`."""
 
-    def __init__(self, summary: str, *parameters: str, core: Target = CORTEX_M4) -> None:
+    def __init__(self, summary: str, *parameters: str, core: Target = _ANY_CORE) -> None:
         self._summary = summary
         self._parameters = parameters
         self._core = core
@@ -157,19 +159,22 @@ class ThumbWriter:
     def finish(self) -> Assembled:
         """Raises OutOfRegisters."""
         code, is_dual = self._code, self._core.has(Feature.DUAL_ISSUE)
+        pool = WITHOUT_R9 if self._core.reserves_r9 else POOL
+        if self._core.reserves_r9:
+            self._slots = spill(code, self.arguments, len(pool), self._slots)
         if not is_dual:
-            single_issue.reorder(code, self.arguments)
+            single_issue.reorder(code, self.arguments, len(pool))
             code = single_issue.with_double_loads(code)
-        body = _Body(code, assign(code, self.arguments), 4 * self._slots, aligns=not is_dual)
+        body = _Body(code, assign(code, self.arguments, pool), 4 * self._slots, aligns=not is_dual)
         costs = _costs(code, body.sizes, self._core)
         costs[()] += _CALL_CYCLES + len(self._parameters) + body.frame_cycles // (1 + is_dual)
 
         def spell() -> str:
             final = body
             if is_dual:  # which is slow, and so is left to the functions that are used
-                dual_issue.reorder(code, self.arguments)
-                final = replace(body, names=assign(code, self.arguments))
-            return naked_function(self._summary, self._parameters, final.lines())
+                dual_issue.reorder(code, self.arguments, len(pool))
+                final = replace(body, names=assign(code, self.arguments, pool))
+            return naked_function(self._summary, self._parameters, final.lines(), final.code_bytes)
 
         return Assembled(spell, body.code_bytes, tuple((cycles, trips) for trips, cycles in costs.items()))
 

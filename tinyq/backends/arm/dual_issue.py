@@ -13,7 +13,7 @@ from functools import cache
 from itertools import groupby
 
 from tinyq.backends.arm.instructions import Instruction, Register, accesses_conflict
-from tinyq.backends.arm.registers import POOL, lifetimes, live_counts
+from tinyq.backends.arm.registers import lifetimes, live_counts
 
 MISPREDICTION_CYCLES = 8
 _LOOK_AHEAD = 28
@@ -114,7 +114,9 @@ def _flags_that_matter(stretch: list[Instruction], uses_flags: bool) -> set[int]
     return found | ({setters["NZCV"]} if uses_flags and "NZCV" in setters else set())
 
 
-def _schedule(jobs: list[_Job], live: list[int], now: int, path_weight: int) -> tuple[int, list[Instruction]]:
+def _schedule(
+    jobs: list[_Job], live: list[int], now: int, registers: int, path_weight: int
+) -> tuple[int, list[Instruction]]:
     """Returns the cycles and the new order. `now` registers are in use at first, and `live` after each job in turn."""
     queue, live, issued, order = list(range(len(jobs))), list(live), dict[int, int](), []
     cycle, partner = 0, None  # the units of an instruction that has taken this cycle's first slot
@@ -124,7 +126,7 @@ def _schedule(jobs: list[_Job], live: list[int], now: int, path_weight: int) -> 
             job = jobs[index]
             if all(source in issued for source in job.after):
                 closed = sum(all(i == index or i in issued for i in users) for users in job.closing)
-                if not place or most_live + job.opened - closed <= len(POOL):
+                if not place or most_live + job.opened - closed <= registers:
                     start = max([cycle, *(issued[source] + latency for source, latency in job.after.items())])
                     pairs = partner is not None and not job.units & (partner | _FIRST_SLOT)
                     start = max(start, cycle + (partner is not None and not pairs))
@@ -153,7 +155,7 @@ def _stretches(code: list[Instruction]) -> Iterator[range]:
             yield range(indices[0], indices[-1] + 1)
 
 
-def reorder(code: list[Instruction], arguments: list[Register]) -> None:
+def reorder(code: list[Instruction], arguments: list[Register], registers: int) -> None:
     spans = lifetimes(code, arguments)
     live = live_counts(spans, len(code))
     for span in _stretches(code):
@@ -162,7 +164,7 @@ def reorder(code: list[Instruction], arguments: list[Register]) -> None:
         dying = {r for r, (_, last) in spans.items() if last in span and r in code[last].reads}
         jobs = _jobs(stretch, born, dying, span.stop < len(code) and code[span.stop].is_branch)
         before = live[span.start - 1] if span.start else len(arguments)
-        tries = (_schedule(jobs, live[span.start : span.stop], before, weight) for weight in _PATH_WEIGHTS)
+        tries = (_schedule(jobs, live[span.start : span.stop], before, registers, weight) for weight in _PATH_WEIGHTS)
         code[span.start : span.stop] = min(tries, key=lambda found: found[0])[1]
 
 

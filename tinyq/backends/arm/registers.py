@@ -6,6 +6,7 @@ from tinyq.backends.arm.instructions import Instruction, Register
 
 POOL = (*(f"r{number}" for number in range(13)), "lr")
 LOW = POOL[:8]  # the ones that 16-bit encodings can name
+WITHOUT_R9 = tuple(name for name in POOL if name != "r9")
 Spans = dict[Register, tuple[int, int]]
 
 
@@ -38,18 +39,18 @@ def live_counts(spans: Spans, length: int) -> list[int]:
     return list(accumulate(steps))
 
 
-def assign(code: list[Instruction], arguments: list[Register]) -> dict[Register, str]:
+def assign(code: list[Instruction], arguments: list[Register], pool: tuple[str, ...]) -> dict[Register, str]:
     """Sums, and what is loaded to start one, get high registers where they can. That leaves the low ones, and so the
     short encodings, to pointers and to the loads of the inner loop."""
     spans = lifetimes(code, arguments)
     pointers = {i.address.base for i in code if i.address}
     summed = {result for i in code if i.mnemonic.startswith("smla") for result in i.results}
     crowded = max(live_counts(spans, len(code))) > len(LOW)
-    names = dict(zip(arguments, POOL, strict=False))
-    busy_until = dict.fromkeys(POOL, -1) | {names[register]: spans[register][1] for register in arguments}
+    names = dict(zip(arguments, pool, strict=False))
+    busy_until = dict.fromkeys(pool, -1) | {names[register]: spans[register][1] for register in arguments}
     for register, (first, last) in sorted(spans.items(), key=lambda item: item[1][0]):
         if register not in names:
-            free = [name for name in POOL if busy_until[name] <= first]
+            free = [name for name in pool if busy_until[name] <= first]
             if not free:
                 raise OutOfRegisters
             names[register] = name = free[-1 if crowded and register in summed and register not in pointers else 0]

@@ -9,32 +9,32 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from tinyq.backends.arm.instructions import Address, Instruction, Register, accesses_conflict
-from tinyq.backends.arm.registers import POOL, lifetimes, live_counts
+from tinyq.backends.arm.registers import lifetimes, live_counts
 
 _LARGEST_DOUBLE_OFFSET = 1020
 _FARTHEST_SINK = 16  # instructions
 
 
-def reorder(code: list[Instruction], arguments: list[Register]) -> None:
+def reorder(code: list[Instruction], arguments: list[Register], registers: int) -> None:
     spans = lifetimes(code, arguments)
     live = live_counts(spans, len(code))
     for index, load in enumerate(code):
         if load.is_load and spans[load.results[0]][0] == index:
-            _join_loads(code, live, index)
+            _join_loads(code, live, index, registers)
     code[:] = [i for is_load, run in groupby(code, lambda i: i.is_load) for i in (_by_pointer(run) if is_load else run)]
     live = live_counts(lifetimes(code, arguments), len(code))
     for index in reversed(range(len(code))):
         if code[index].is_store and not code[index - 1].is_load:
-            _sink_store(code, live, index)
+            _sink_store(code, live, index, registers)
 
 
-def _join_loads(code: list[Instruction], live: list[int], index: int) -> None:
+def _join_loads(code: list[Instruction], live: list[int], index: int, registers: int) -> None:
     """Moves a load up to the one before it, if a register is free all the way."""
     load, to = code[index], index
     needs, moved = load.reads, load.writes[1:]
     while to > 1 and not code[to - 1].is_load:
         passed = code[to - 1]
-        if live[to - 2] >= len(POOL) or passed.is_barrier or accesses_conflict(passed, load):
+        if live[to - 2] >= registers or passed.is_barrier or accesses_conflict(passed, load):
             return
         if any(register in needs for register in passed.writes) or (moved and moved[0] in passed.mentions):
             return
@@ -53,13 +53,13 @@ def _by_pointer(loads: Iterable[Instruction]) -> list[Instruction]:
     return sorted(run, key=lambda load: bases.index(load.address.base if load.address else None))
 
 
-def _sink_store(code: list[Instruction], live: list[int], index: int) -> None:
+def _sink_store(code: list[Instruction], live: list[int], index: int, registers: int) -> None:
     """Moves a store down to the end of the next run of loads, if its registers can be held that long."""
     store, to = code[index], index
     held, written = max(0, live[index - 1] - live[index]), store.writes
     while not (to > index and code[to].is_load and not code[to + 1].is_load):
         to += 1
-        if to + 1 >= len(code) or to > index + _FARTHEST_SINK or live[to] + held > len(POOL):
+        if to + 1 >= len(code) or to > index + _FARTHEST_SINK or live[to] + held > registers:
             return
         passed = code[to]
         if passed.is_barrier or accesses_conflict(store, passed) or (written and written[0] in passed.mentions):

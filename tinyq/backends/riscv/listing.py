@@ -52,7 +52,7 @@ class Listing:
     def _text(self) -> str:
         lines = [line for instruction in schedule(self.body) for line in instruction.text.splitlines()]
         indented = (line if line.endswith(":") else f"  {line}" for line in lines)
-        return naked_function(self.summary, self.parameters, indented)
+        return naked_function(self.summary, self.parameters, indented, self.flash_bytes - _CALL_BYTES)
 
     def define(self, unit: Unit) -> str:
         return unit.define(self.name, self._text)

@@ -133,19 +133,20 @@ class VectorWriter(ThumbWriter):
         frame += [(f"sub sp, #{4 * self._slots}", f"add sp, #{4 * self._slots}")] * bool(self._slots)
         to_arguments = 4 * (len(saved) + 1 + 2 * doubles + self._slots)
         sizes = encoding.sizes(code, names, 0, aligns=False)
+        code_bytes = sum(sizes) + 8 * len(frame)
 
         def spell() -> str:
             pairs = zip(code, sizes, strict=True)
             body = ["    " * len(i.loops) + encoding.spell(i, names, size, to_arguments) for i, size in pairs]
             entry, leave = zip(*frame, strict=True)
-            return naked_function(self._summary, self._parameters, [*entry, *body, *reversed(leave)])
+            return naked_function(self._summary, self._parameters, [*entry, *body, *reversed(leave)], code_bytes)
 
         costs: Counter[tuple[str, ...]] = Counter({(): _CALL_CYCLES + len(saved) + 2 * doubles})
         for instruction, following in pairwise([*code, code[0]]):
             trips = [loop.trips for loop in instruction.loops]
             known = math.prod(count for count in trips if isinstance(count, int))
             costs[tuple(name for name in trips if isinstance(name, str))] += known * _cycles(instruction, following)
-        return Assembled(spell, sum(sizes) + 8 * len(frame), tuple((n, trips) for trips, n in costs.items()))
+        return Assembled(spell, code_bytes, tuple((n, trips) for trips, n in costs.items()))
 
 
 def _advances(access: Instruction) -> range:
