@@ -59,10 +59,11 @@ def test_unary(kind, type, rounding):
     [
         ("HARD_SWISH", (0.02392273209989071, 0), (0.04206262528896332, -100)),
         ("HARD_SWISH", (0.041544362902641296, 0), (0.04286627471446991, -100)),
+        *(("HARD_SWISH", (0.00047, -3), (0.00047 * ratio, 5)) for ratio in (500, 520, 1e5)),
         ("RSQRT", (0.06643811613321304, -128), (0.04702598974108696, -128)),
     ],
 )
-def test_rare_scales_where_float32_and_float64_disagree(kind, given, output, rounding):
+def test_rare_scales_where_precision_or_an_overflow_shows(kind, given, output, rounding):
     model = ModelBuilder()
     y = model.op(kind, [model.input([256], "int8", *given)], model.tensor([256], "int8", *output))
     assert_matches_interpreter(model.finish(y), [ALL_BYTES[None]], rounding)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tinyq.cli import options, phrases
+from tinyq.cli import layer_rows, options, phrases
 from tinyq.cli.output import print_facts, print_json, print_table, say, size
 
 if TYPE_CHECKING:
     from tinyq.workflows.footprint import Peak
     from tinyq.workflows.inspect import Inspection, Port
+
+_MOST_ALIKE = 3
 
 
 @click.command()
@@ -25,8 +27,9 @@ if TYPE_CHECKING:
 @options.training
 @click.option("--measure", is_flag=True, help="Build and run the C, for its stack and its true flash.")
 @options.building
+@layer_rows.option
 @options.as_json
-def inspect(model: Path, as_json: bool, **settings: Any) -> int:
+def inspect(model: Path, all_layers: bool, as_json: bool, **settings: Any) -> int:
     """Show MODEL's layers, inputs and outputs, RAM and flash, or everything that blocks its conversion.
 
     With --board, the exit status is 2 if the model does not fit.
@@ -42,11 +45,12 @@ def inspect(model: Path, as_json: bool, **settings: Any) -> int:
     if as_json:
         print_json(found)
     else:
-        _print(found)
+        _print(found, all_layers)
     return 2 if found.board and not found.board.fits else 0
 
 
-def _print(found: Inspection) -> None:
+def _print(found: Inspection, all_layers: bool) -> None:
+    rows = found.layers if all_layers else layer_rows.folded(found.layers)
     print_table(
         [">#", "Layer", "Output", ">MACs", ">RAM", ">Flash", "Name"],
         [
@@ -59,10 +63,11 @@ def _print(found: Inspection) -> None:
                 x.flash_bytes,
                 phrases.short_name(x.name),
             )
-            for x in found.layers
+            for x in rows
         ],
         total=(None, "Total", None, found.macs, found.arena_bytes, found.flash_bytes, None),
     )
+    layer_rows.explain(found.layers, rows)
     if found.peak:
         _print_peak(found.peak)
     say()
@@ -94,13 +99,17 @@ def _print_peak(peak: Peak) -> None:
     overlap = ", which overlap" if sum(holder.bytes for holder in peak.holders) > peak.bytes else ""
     say()
     say(f"The peak of {size(peak.bytes)} is in {phrases.layer_range(peak.layers)}{manner}. It holds these{overlap}:")
-    print_table(
-        ["Role", "Shape", ">Bytes", "Name"],
-        [
-            (holder.role, phrases.shape(holder.shape), holder.bytes, phrases.short_name(holder.name, 48))
-            for holder in sorted(peak.holders, key=lambda holder: -holder.bytes)
-        ],
-    )
+    alike: dict[tuple[str, str, int], list[str]] = {}
+    for holder in sorted(peak.holders, key=lambda holder: -holder.bytes):
+        key = holder.role, phrases.shape(holder.shape), holder.bytes
+        alike.setdefault(key, []).append(phrases.short_name(holder.name, 48))
+    rows = []
+    for (role, shape, each), names in alike.items():
+        if len(names) > _MOST_ALIKE:
+            rows.append((role, shape, each * len(names), f"{names[0]} and {len(names) - 1} like it"))
+        else:
+            rows += [(role, shape, each, name) for name in names]
+    print_table(["Role", "Shape", ">Bytes", "Name"], rows)
 
 
 def _describe_port(port: Port) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tinyq.chips import CHIPS
-from tinyq.cli import options, phrases
+from tinyq.cli import layer_rows, options, phrases
 from tinyq.cli.output import print_facts, print_json, print_table, progress_bar, say
 from tinyq.formats.atomic import write_file
 
@@ -31,11 +31,13 @@ if TYPE_CHECKING:
 @options.loading
 @options.training
 @options.sampling
+@layer_rows.option
 @options.as_json
 def profile(
     model: Path,
     inputs: Path | None,
     html: Path | None,
+    all_layers: bool,
     as_json: bool,
     **settings: Any,
 ) -> None:
@@ -62,14 +64,15 @@ def profile(
     if as_json:
         print_json({key: value for key, value in vars(found).items() if key != "program"})
         return
-    _print_layers(found)
+    _print_layers(found, all_layers)
     say()
     print_facts([*phrases.profile(found), *([("Wrote", str(html))] if html else [])])
 
 
-def _print_layers(found: Profile) -> None:
+def _print_layers(found: Profile, all_layers: bool) -> None:
     """Columns that the device cannot fill are left out."""
-    layers, whole = found.layers, found.cycles or found.instructions
+    layers = found.layers if all_layers else layer_rows.folded(found.layers)
+    whole = found.cycles or found.instructions
     times = [layer.cycles if found.cycles else layer.instructions for layer in layers]
     rows: list[Any] = [*layers, found]
     columns: dict[str, list[object]] = {
@@ -89,3 +92,4 @@ def _print_layers(found: Profile) -> None:
     filled = {heading: cells for heading, cells in columns.items() if any(cell is not None for cell in cells)}
     *body, total = zip(*filled.values(), strict=True)
     print_table(list(filled), body, total)
+    layer_rows.explain(found.layers, layers)

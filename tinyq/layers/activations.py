@@ -29,6 +29,11 @@ Unary = Callable[[Expr], Expr]
 UnaryLayer = Callable[[Builder, Tensor, Output], Tensor]
 Quantized = Callable[[Builder, Tensor, Tensor], Tensor]
 
+_COARSE_WARNING = (
+    "this HARD_SWISH's output scale is over 512 times its input's. The interpreters, and so tinyq, then give one step "
+    "above or below zero where the true result is zero. Calibrate the model on inputs that reach this layer"
+)
+
 
 def unary(of_float: Unary, quantized: Quantized | None = None) -> UnaryLayer:
     """Makes a layer from a float32 function and, if it has one, its integer form."""
@@ -93,6 +98,8 @@ def _hard_swish(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     multiplier, exponent = _multiplier16(real(scale / 128 / output_scale))
     require(exponent <= 0, "the input's scale is below 128 times the output's", scale / output_scale, CALIBRATE)
     gate_multiplier, gate_exponent = _multiplier16(real(scale / 128 / (3 / 32768)))
+    if is_coarse := exponent < -15:  # the interpreters' rounding mask overflows its int16, which leaves only a sign
+        b.warn(_COARSE_WARNING)
 
     def doubled(x: Expr, times: int) -> Expr:
         return clamp(x << min(times, 15), -0x8000, 0x7FFF)
@@ -102,7 +109,7 @@ def _hard_swish(b: Builder, source: Tensor, output: Tensor) -> Tensor:
         gate = doubled(fine, max(gate_exponent - 1, 0)) * gate_multiplier + (1 << 14) >> 15
         gate = doubled(gate, 1) if gate_exponent > 0 else rounding_shift(gate, -gate_exponent)
         product = (gate + (1 << 15) >> 1) * (fine * multiplier + (1 << 14) >> 15) / (1 << 15)
-        return stored(rounding_shift(product, -exponent), output)
+        return stored(product >> 31 | 1 if is_coarse else rounding_shift(product, -exponent), output)
 
     return b.map(swish, [source], output)
 

@@ -1,19 +1,20 @@
 """What each layer of a program takes, as far as that is known without running it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from tinyq.backends.kernel import Call
 from tinyq.codegen.unit import Unit
-from tinyq.graph import Layer, Shape
+from tinyq.graph import Layer, Node, Shape
 from tinyq.plan.plan import Compute, Plan, Stage
 from tinyq.plan.storage import Storage
 from tinyq.program import Program
 
 TESTED_STACK_BYTES = 512
 """The tests hold the stack of optimized inference code below this. It is no proof: the compiler decides."""
+_FEWEST_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class LayerFootprint:
     kernel: str | None
     ram_bytes: int | None  # of the arena, in use while it runs
     flash_bytes: int | None
+    repeats: int | None  # in an unrolled layer, the first layer that does the like
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def layer_footprints(
     stages = sorted((s for each in program.routines.values() for s in each.plan.stages), key=lambda s: s.used_bytes)
     ram = {node.layer: stage.used_bytes for stage in stages for node in stage.nodes}
     flash = _flash_by_layer(program, flash_bytes)
-    return tuple(
+    layers = [
         LayerFootprint(
             layer.index,
             layer.kind,
@@ -76,9 +78,30 @@ def layer_footprints(
             " + ".join(kernels.get(layer, ())) or None,
             ram.get(layer),
             flash.get(layer),
+            None,
         )
         for layer in ((*(listener.layers if listener else ()), *program.model.layers) if program.model else shapes)
-    )
+    ]
+    return tuple(_marking_repeats(layers, program.routines["run"].graph.nodes))
+
+
+def _marking_repeats(layers: Sequence[LayerFootprint], nodes: Sequence[Node]) -> Iterator[LayerFootprint]:
+    """Unrolled steps are known by their shared weights, and end at the first new kind of layer after the last use."""
+    filters = (node for node in nodes if node.macs and len(node.inputs) > 1)
+    weights = {node.layer.index: node.inputs[1].data.tobytes() for node in filters if node.inputs[1].data is not None}
+    uses, last_use = Counter(weights.values()), {data: index for index, data in weights.items()}
+    firsts: dict[object, int] = {}
+    end = -1
+    for layer in layers:
+        own = weights.get(layer.index)
+        if own and uses[own] >= _FEWEST_STEPS:
+            end = max(end, last_use[own])
+        work = layer.kind, layer.shape, own
+        yield replace(layer, repeats=firsts.get(work))
+        if work in firsts or 0 <= layer.index <= end:
+            firsts.setdefault(work, layer.index)
+        else:
+            firsts.clear()
 
 
 def tested_stack_bytes(program: Program) -> int | None:
