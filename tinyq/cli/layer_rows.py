@@ -49,7 +49,7 @@ def _merged(group: Sequence[Row]) -> Row:
     def known(name: str) -> list[Any]:
         return [value for layer in group if (value := getattr(layer, name, None)) is not None]
 
-    totals = {name: sum(known(name)) for name in _SUMMED if known(name)}
+    totals: dict[str, Any] = {name: sum(known(name)) for name in _SUMMED if known(name)}
     totals |= {name: sum(known(name)) / len(known(name)) for name in ("portable_share", "saturated") if known(name)}
     kind = f"{group[0].kind} x{len(group)}"
     return replace(group[0], kind=kind, ram_bytes=max(known("ram_bytes"), default=None), **totals)
