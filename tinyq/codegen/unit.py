@@ -94,6 +94,7 @@ class Unit:
         self.code_attribute = f"{prefix.upper()}_CODE_ATTRIBUTE"
         self.weights_attribute = f"{prefix.upper()}_WEIGHTS_ATTRIBUTE"
         self.constant_bytes = 0
+        self.constant_types: dict[str, str] = {}  # of each constant array's elements, by its name
         self.code_size = 0  # operators in C and lines of assembly, from which flash is estimated
         self._names: dict[object, str] = {}
         self._hints: Counter[str] = Counter()
@@ -119,6 +120,7 @@ class Unit:
         if key not in self._names:
             name = self._names[key] = self._new_name(hint)
             self.constant_bytes += array.nbytes
+            self.constant_types[name] = c_type(array.dtype)
             cells = _cells(array)
             attribute = " __attribute__((aligned(4)))" if word_aligned else ""
             head = f"{self.weights_attribute} static const {c_type(array.dtype)} {name}[{array.size}]{attribute}"

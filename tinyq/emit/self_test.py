@@ -1,6 +1,8 @@
 """The optional power-on self-test. Its input comes from a generator and its results are hashed, so it is small."""
 
 import zlib
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -31,6 +33,13 @@ def _results(stage: Stage) -> list[tuple[Tensor, int]]:
     return [(operand.tensor, operand.address) for operand in first.outputs if operand.address is not None]
 
 
+def _stage_calls(functions: list[StageFunction]) -> Iterator[tuple[Stage, str]]:
+    for function in functions:
+        edges = accumulate((len(stage.actions) for stage in function.stages), initial=0)
+        for stage, (first, end) in zip(function.stages, pairwise(edges), strict=True):
+            yield stage, function.call(str(first), str(end))
+
+
 def self_test_text(interface: Interface, functions: list[StageFunction]) -> str:
     name, graph = interface.name, interface.plans["run"].graph
     values = Reference(graph).trace([_built_in_input(tensor) for tensor in graph.inputs])
@@ -40,9 +49,9 @@ def self_test_text(interface: Interface, functions: list[StageFunction]) -> str:
         noise = f"(int32_t)((i * i + i) * {_MULTIPLIER}u >> 24) - 128"
         lines.append(f"for (uint32_t i = 0; i < {tensor.size}; i++) {{")
         lines += [f"    {name}_input{index}(arena)[i] = ({c_type(tensor.dtype)})(({noise}) * {step});", "}"]
-    for function in functions:
-        lines.append(function.call())
-        for tensor, address in _results(function.stage):
+    for stage, call in _stage_calls(functions):
+        lines.append(call)
+        for tensor, address in _results(stage):
             if np.isnan(values[tensor]).any():  # cores disagree on its bits
                 continue
             lines.append(f"crc = {name}_self_test_crc(crc, arena + {address}, {tensor.nbytes});")

@@ -22,7 +22,7 @@ class Source:
         self._interface = interface
         self._unit = Unit(interface.name)
         writer = StageWriter(self._unit, interface.state_places)
-        self._functions = {key: [writer.write(stage) for stage in plan.stages] for key, plan in interface.plans.items()}
+        self._functions = {key: writer.write(plan.stages) for key, plan in interface.plans.items()}
         self._reset = self._reset_function()
 
     @property
@@ -55,7 +55,7 @@ class Source:
     def entry_points(self) -> str:
         name, cases, first = self._interface.name, [], 0
         for function in (function for functions in self._functions.values() for function in functions):
-            indices = range(first, first + len(function.stage.actions))
+            indices = range(first, first + function.action_count)
             labels = " ".join(f"case {index}:" for index in indices)
             cases.append(f"{labels} {function.call(f'index - {first}', f'index + 1 - {first}')} break;")
             first = indices.stop
@@ -79,7 +79,7 @@ void tinyq_step(uint32_t index, void *arena, void *state) {{
         calls: list[list[str]] = [[] for _ in steps]
         starts, first = [step.actions.start for step in steps], 0
         for function in functions:
-            end = first + len(function.stage.actions)
+            end = first + function.action_count
             for index in range(bisect(starts, first) - 1, bisect(starts, end - 1)):
                 own = steps[index].actions
                 calls[index].append(function.call(str(max(own.start, first) - first), str(min(own.stop, end) - first)))

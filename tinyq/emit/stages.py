@@ -1,14 +1,16 @@
-"""A C function for each stage of a plan."""
+"""A C function for each stage of a plan, or for a stretch of stages that repeat themselves."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from tinyq.backends.kernel import Call
-from tinyq.codegen.unit import SELF, Unit, c_comment, c_pointer, indent, initializer
-from tinyq.graph import Node, Tensor
+from tinyq.codegen.unit import SELF, Unit, c_pointer, indent
+from tinyq.emit.turns import Statement, loop_of_turns, stretches, variable
+from tinyq.graph import Tensor
 from tinyq.payload import Place
-from tinyq.plan.plan import WORD, Action, Compute, Move, Operand, Stage
+from tinyq.plan.plan import WORD, Action, Move, Operand, Stage
 
 _NOINLINE = f"""
 /* Keeps stages apart: they see the arena as different types, and one at a time keeps the stack shallow.
@@ -47,12 +49,15 @@ class StageFunction:
     """With several actions, it takes the range of them to do, so that a device can stop after any."""
 
     name: str
-    stage: Stage
+    stages: tuple[Stage, ...]
     table_bytes: int
 
+    @cached_property
+    def action_count(self) -> int:
+        return sum(len(stage.actions) for stage in self.stages)
+
     def call(self, first: str = "0", end: str | None = None) -> str:
-        count = len(self.stage.actions)
-        turns = f", {first}, {end or count}" if count > 1 else ""
+        turns = f", {first}, {end or self.action_count}" if self.action_count > 1 else ""
         return f"{self.name}((uint8_t *)arena, (uint8_t *)state{turns});"
 
 
@@ -61,68 +66,41 @@ class StageWriter:
         self._unit, self._state_places = unit, state_places
         self._noinline = unit.define("NOINLINE", _NOINLINE)
 
-    def write(self, stage: Stage) -> StageFunction:
-        layers = sorted({node.layer.index for node in stage.nodes})
+    def write(self, stages: tuple[Stage, ...]) -> list[StageFunction]:
+        statements = [[self._statement(action) for action in stage.actions] for stage in stages]
+        return [
+            self._write(stages[own.start : own.stop], [each for position in own for each in statements[position]])
+            for own in stretches(statements)
+        ]
+
+    def _write(self, stages: tuple[Stage, ...], statements: list[Statement]) -> StageFunction:
+        layers = sorted({node.layer.index for stage in stages for node in stage.nodes})
         hint = f"layer{layers[0]}" if len(layers) == 1 else f"layers{layers[0]}_to_{layers[-1]}"
-        if len(stage.actions) > 1:
-            return self._write_table(stage, hint)
-        (action,) = stage.actions
-        body = self._statements(action, str)
-        text = f"{_describe(action.node)}\n{self._function(body, '')}"
-        return StageFunction(self._unit.define(hint, text), stage, 0)
-
-    def _write_table(self, stage: Stage, hint: str) -> StageFunction:
-        """Bands that differ only in their addresses share a case, and a table lists the turns."""
-        cases: dict[str, int] = {}
-        rows = [self._table_row(action, cases) for action in stage.actions]
-        width = max(map(len, rows))
-        bits = 16 if max(map(max, rows)) < 1 << 16 else 32
-        cells = ("{" + ", ".join(map(str, row + [0] * (width - len(row)))) + "}" for row in rows)
-        switch = "\n".join(f"case {case}: {{\n{indent(text)}\n    break;\n}}" for text, case in cases.items())
-        body = f"""\
-/* Each turn is a case, and then its offsets in the arena. */
-static const uint{bits}_t turns[{len(rows)}][{width}] = {{
-{initializer(cells)}
-}};
-for (; first < end; first++) {{
-    const uint{bits}_t *const at = turns[first];
-    switch (at[0]) {{
-{indent(switch)}
-    }}
-}}"""
-        name = self._unit.define(hint, self._function(body, ", unsigned first, unsigned end"))
-        return StageFunction(name, stage, len(rows) * width * bits // 8)
-
-    def _table_row(self, action: Action, cases: dict[str, int]) -> list[int]:
-        numbers: list[int] = []
-
-        def column(number: int) -> str:
-            if number not in numbers:
-                numbers.append(number)
-            return f"at[{numbers.index(number) + 1}]"
-
-        text = self._statements(action, column)
-        if isinstance(action, Compute):
-            text = f"{_describe(action.node)}\n{text}"
-        return [cases.setdefault(text, len(cases)), *numbers]
+        if len(statements) > 1:
+            body, table_bytes = loop_of_turns(statements)
+            text = self._function(body, ", unsigned first, unsigned end")
+        else:
+            (only,), table_bytes = statements, 0
+            text = only.comment() + self._function(only.filled(only.values), "")
+        return StageFunction(self._unit.define(hint, text), stages, table_bytes)
 
     def _function(self, body: str, more_parameters: str) -> str:
         unused = "".join(f"(void){name};\n" for name in ("arena", "state") if not re.search(rf"\({name} \+ ", body))
         head = f"static {self._noinline} void {SELF}(uint8_t *arena, uint8_t *state{more_parameters})"
         return f"{head} {{\n{indent(unused + body)}\n}}"
 
-    def _statements(self, action: Action, spell: Callable[[int], str]) -> str:
+    def _statement(self, action: Action) -> Statement:
         if isinstance(action, Move):
-            return self._move(action, spell)
+            return Statement.of(self._move(action), None, {})
         call = Call(
             action.rows,
-            input=lambda slot: self._pointer(action.inputs[slot], "const ", spell),
-            output=lambda slot: self._pointer(action.outputs[slot], "", spell),
-            scratch=f"(arena + {action.scratch.start})",
+            input=lambda slot: self._pointer(action.inputs[slot], "const "),
+            output=lambda slot: self._pointer(action.outputs[slot], ""),
+            scratch=f"(arena + {variable(action.scratch.start)})",
         )
-        return action.kernel.emit(self._unit, call).strip("\n")
+        return Statement.of(action.kernel.emit(self._unit, call).strip("\n"), action.node, self._unit.constant_types)
 
-    def _move(self, move: Move, spell: Callable[[int], str]) -> str:
+    def _move(self, move: Move) -> str:
         is_upward = move.source < move.destination < move.source + move.size
         indices = [-1 - i if is_upward else i for i in range(8)]
         text = _MOVE.format(
@@ -134,21 +112,16 @@ for (; first < end; first++) {{
             sign="-" if is_upward else "+",
         )
         function = self._unit.define("move_up" if is_upward else "move", text)
-        destination, source, words = map(spell, (move.destination, move.source, move.size // WORD))
+        destination, source, words = map(variable, (move.destination, move.source, move.size // WORD))
         return f"{function}(arena + {destination}, arena + {source}, {words});"
 
-    def _pointer(self, operand: Operand, qualifier: str, spell: Callable[[int], str]) -> str:
+    def _pointer(self, operand: Operand, qualifier: str) -> str:
         tensor = operand.tensor
         if tensor.data is not None:
             name, skipped = self._unit.constant("data", tensor.data), operand.span.start // tensor.dtype.itemsize
-            return f"({name} + {spell(skipped)})" if skipped else name
+            return f"({name} + {variable(skipped)})" if skipped else name
         if operand.address is None:
-            address = f"state + {spell(self._state_places[tensor].offset + operand.span.start)}"
+            address = f"state + {variable(self._state_places[tensor].offset + operand.span.start)}"
         else:
-            address = f"arena + {spell(operand.address)}"
+            address = f"arena + {variable(operand.address)}"
         return f"({c_pointer(tensor.dtype, address, qualifier)})"
-
-
-def _describe(node: Node) -> str:
-    layer, result = node.layer, f"{node.output.dtype}{list(node.output.shape)}"
-    return c_comment(f"Layer {layer.index}, {layer.kind} to {result}: {layer.name[-60:]}")
