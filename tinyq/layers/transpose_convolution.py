@@ -1,11 +1,11 @@
-"""A transposed convolution, as one plain convolution and a shuffle.
+"""A transposed convolution, as plain convolutions and a shuffle.
 
 Along an axis, input i adds tap k to position i * stride + k. So position q * stride + phase is the sum over j of input
 q - j times tap j * stride + phase: a convolution over q, with a set of filters for each phase.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tinyq.layers.scaling import float_range, require_symmetric, scale_and_zero
 from tinyq.layers.windows import Padding, Sliding, emit_for_each_image, require_image, sliding_axis
 from tinyq.ops.convolution import Convolution
 from tinyq.ops.float_filter import FloatFilter
+from tinyq.ops.movement import Concatenate
 from tinyq.ops.window import Axis, Window
 
 
@@ -38,6 +39,12 @@ def _phases(size: int, output_size: int, kernel: int, stride: int, padding: Padd
     return _Phases(
         stride, Axis(size, last - first + 1, taps, pad=taps - 1 - first), range(skipped, skipped + output_size)
     )
+
+
+def _idle_taps(phases: _Phases, kernel: int, phase: int) -> int:
+    """How many of a phase's first taps are zero, and can go without the padding outgrowing the window."""
+    axis = phases.axis
+    return min(axis.kernel - ceil_div(kernel - phase, phases.count), axis.pad, axis.kernel - 1 - axis.pad_after)
 
 
 def _phase_filters(weights: Array, y: _Phases, x: _Phases) -> Array:
@@ -69,21 +76,36 @@ def transpose_convolution(
     output = b.output(wanted, (image.shape[0], *sizes, channels), image)
     require_symmetric(image, output)
     y, x = map(_phases, image.shape[1:3], sizes, weights.shape[1:3], sliding.strides, sliding.paddings)
-    filters, phases = b.constant("filters", _phase_filters(values, y, x)), y.count * x.count
-    accumulator, window = ACCUMULATORS[image.dtype.name], Window(y.axis, x.axis, image.shape[3])
+    filters, accumulator = _phase_filters(values, y, x), ACCUMULATORS[image.dtype.name]
     biases = known_values(bias, "bias", (channels,), accumulator) if bias else np.zeros(channels, accumulator)
-    bias = b.constant("bias", np.tile(biases, phases))
-    op: Operator = FloatFilter(window, float_range(activation))
-    if not is_float:
-        scale, zero = scale_and_zero(image)
-        scales, bias = np.tile(scale * weight_scales(weights, 0), phases), filter_bias(b, bias, image, bias.size)
-        op = Convolution(window, zero, filter_requantization(b, scales, bias, output, activation))
-    if phases == 1:
-        return emit_for_each_image(b, op, [image, filters, bias], output)
+
+    def convolve(own: Array, y_axis: Axis, result: Tensor) -> Tensor:
+        phases, window = len(own) // channels, Window(y_axis, x.axis, image.shape[3])
+        tiled = b.constant("bias", np.tile(biases, phases))
+        op: Operator = FloatFilter(window, float_range(activation))
+        if not is_float:
+            scale, zero = scale_and_zero(image)
+            scales, tiled = np.tile(scale * weight_scales(weights, 0), phases), filter_bias(b, tiled, image, tiled.size)
+            op = Convolution(window, zero, filter_requantization(b, scales, tiled, output, activation))
+        return emit_for_each_image(b, op, [image, b.constant("filters", own), tiled], result)
+
+    if y.count * x.count == 1:
+        return convolve(filters, y.axis, output)
     batch, rows, columns = image.shape[0], y.axis.output_size, x.axis.output_size
-    packed = b.temporary_like("phases", (batch, rows, columns, y.count, x.count, channels), output)
-    packed = emit_for_each_image(b, op, [image, filters, bias], packed)
-    if packed.size == output.size:
-        return b.transpose(packed, (0, 1, 3, 2, 4, 5), output)
     whole = b.temporary_like("uncropped", (batch, rows * y.count, columns * x.count, channels), output)
-    return b.slice(b.transpose(packed, (0, 1, 3, 2, 4, 5), whole), {1: y.kept, 2: x.kept}, output)
+    whole = output if whole.size == output.size else whole
+    idle = [_idle_taps(y, weights.shape[1], phase) for phase in range(y.count)]
+    if any(idle) and not is_float:  # a convolution for each phase of the rows, without its taps of zero
+        parts = [
+            convolve(
+                own[:, count:].copy(),
+                replace(y.axis, kernel=y.axis.kernel - count, pad=y.axis.pad - count),
+                b.temporary_like("phase", (batch, rows, columns, x.count * channels), output),
+            )
+            for own, count in zip(np.split(filters, y.count), idle, strict=True)
+        ]
+        whole = b.emit(Concatenate(batch * rows), parts, whole)
+    else:
+        packed = b.temporary_like("phases", (batch, rows, columns, y.count, x.count, channels), output)
+        whole = b.transpose(convolve(filters, y.axis, packed), (0, 1, 3, 2, 4, 5), whole)
+    return whole if whole.size == output.size else b.slice(whole, {1: y.kept, 2: x.kept}, output)
