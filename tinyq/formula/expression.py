@@ -108,6 +108,7 @@ Operand = Expr | int | float
 @dataclass(frozen=True, eq=False)
 class Parameter(Expr):
     name: str
+    bounds: tuple[int, int] | None = None  # the least and the greatest argument, where callers promise them
 
 
 @dataclass(frozen=True, eq=False)

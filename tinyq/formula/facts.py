@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tinyq.formula import primitives
-from tinyq.formula.expression import BOOL, Cast, Expr, Formula, Literal, Operation, TableEntry
+from tinyq.formula.expression import BOOL, Cast, Expr, Formula, Literal, Operation, Parameter, TableEntry
 from tinyq.formula.primitives import Primitive
 
 Bounds = tuple[int, int]
@@ -49,6 +49,8 @@ class Facts:
     def _unwrapped(self, term: Expr) -> Bounds:
         if isinstance(term, Literal):
             return int(term.value), int(term.value)
+        if isinstance(term, Parameter) and term.bounds:
+            return term.bounds
         if isinstance(term, TableEntry):
             return int(term.table.min()), int(term.table.max())
         known = [self.bounds[operand] for operand in term.operands if operand in self.bounds]

@@ -8,7 +8,7 @@ from tinyq.layers.blockers import QUANTIZE_FULLY, Refusal, require
 from tinyq.layers.builder import Builder, Output, with_value
 from tinyq.layers.conditions import differ
 from tinyq.layers.scaling import centred, rescale, scale_and_zero, stored, type_range
-from tinyq.ops.elementwise import Slopes
+from tinyq.ops.elementwise import Quantizing, Slopes
 
 _FLOAT_LIMIT = 2.0**30
 
@@ -29,7 +29,7 @@ def quantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
         return stored(rescale(offset, own_scale / scale), output)
 
     if source.dtype == np.float32:
-        return b.map(lambda x: stored(round_half_away(_bounded(x / scale)), output), [source], output)
+        return b.map(lambda x: stored(round_half_away(_bounded(x / scale)), output), [source], output, Quantizing())
     return b.map(from_integer, [source], output, Slopes((1.0,), *type_range(output.dtype)))
 
 

@@ -35,7 +35,11 @@ class Leak:
     alpha: float
 
 
-Meaning = Slopes | ScaledProduct | Leak
+class Quantizing:
+    """Says that the output is the float input, rounded to the output's scale. So it never falls as that rises."""
+
+
+Meaning = Slopes | ScaledProduct | Leak | Quantizing
 
 
 class Bitmask(Tensor):

@@ -111,18 +111,18 @@ class Requantization:
         shifted = wrapping_shift_left(accumulator, left[0]) if left else accumulator
         return rounding_shift(doubling_high_multiply(shifted, multiplier), right.cast(np.int32))
 
-    def formula(self, accumulator_dtype: np.dtype[Any]) -> Formula:
-        def requantize(accumulator: Expr, *operands: Expr) -> Expr:
-            if self.rule is Rule.FLOAT32 and self.low >= self.zero_point:
-                # A negative product is clamped away however it rounds, so its sign need not be tested.
-                scaled = (self._float_product(accumulator, operands[0]) + _ALMOST_HALF).cast(np.int32)
-            else:
-                scaled = self.scaled(accumulator, *operands)
-            bounded = clamp(scaled, self.low - self.zero_point, self.high - self.zero_point)
-            return (bounded + self.zero_point).cast(self.dtype)
+    def requantized(self, accumulator: Expr, *operands: Expr) -> Expr:
+        if self.rule is Rule.FLOAT32 and self.low >= self.zero_point:
+            # A negative product is clamped away however it rounds, so its sign need not be tested.
+            scaled = (self._float_product(accumulator, operands[0]) + _ALMOST_HALF).cast(np.int32)
+        else:
+            scaled = self.scaled(accumulator, *operands)
+        bounded = clamp(scaled, self.low - self.zero_point, self.high - self.zero_point)
+        return (bounded + self.zero_point).cast(self.dtype)
 
+    def formula(self, accumulator_dtype: np.dtype[Any]) -> Formula:
         dtypes = {name: array.dtype for name, array in self.operands.items()}
-        return Formula.of(requantize, accumulator=accumulator_dtype, **dtypes)
+        return Formula.of(self.requantized, accumulator=accumulator_dtype, **dtypes)
 
     @cached_property
     def _formulas(self) -> dict[np.dtype[Any], Formula]:

@@ -35,6 +35,11 @@ class Bilinear(Operator):
         total = _blend(_blend(inputs[0], self.ys, -3), self.xs, -2)
         return [(total + ONE * ONE // 2 - (total < 0) >> 2 * FRACTION_BITS).astype(node.output.dtype)]
 
+    def stacked_ys(self, node: Node) -> Array:
+        """For a batch as one tall image, which it may be since no position lies between two of its images."""
+        batch, height = node.inputs[0].shape[:2]
+        return np.add.outer(np.arange(batch) * height * ONE, self.ys).ravel().astype(np.int32)
+
     def rows(self, node: Node) -> Rows | None:
         """A work row is the least stretch that is a whole number of rows in both the input and the output."""
         batch, height = node.inputs[0].shape[:2]

@@ -10,6 +10,7 @@ from tinyq.passes.float_rules import split_float_rules
 from tinyq.passes.folding import fold_constants, remove_dead_nodes
 from tinyq.passes.layout import absorb_movement
 from tinyq.passes.tabulation import find_pair_forms, tabulate_unary_maps
+from tinyq.passes.thresholds import quantize_by_thresholds
 from tinyq.passes.unread_channels import remove_unread_channels
 from tinyq.passes.wide_weights import narrow_weights
 
@@ -31,6 +32,7 @@ def optimize_graph(graph: Graph, lanes: int = 4) -> Graph:
         partial(remove_unread_channels, lanes=lanes),
         partial(narrow_weights, lanes=lanes),
         split_float_rules,
+        quantize_by_thresholds,
     ):
         graph = remove_dead_nodes(rewrite(graph))
     return graph

@@ -40,10 +40,9 @@ def _table(positions: Sequence[int]) -> Array:
 def kernel(node: Node) -> Kernel:
     op = node.op
     assert isinstance(op, Bilinear)
-    batch, height, width, channels = node.inputs[0].shape
+    _, _, width, channels = node.inputs[0].shape
     element, is_narrow = c_type(node.output.dtype), node.output.dtype == np.int8
-    # The images of a batch are as one tall image, since no position lies between two of them.
-    ys, xs = _table([image * height * ONE + y for image in range(batch) for y in op.ys]), _table(op.xs)
+    ys, xs = _table(op.stacked_ys(node).tolist()), _table(op.xs)
     written = len(ys) // node.row_count
 
     def emit(unit: Unit, call: Call) -> str:

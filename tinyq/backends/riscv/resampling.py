@@ -78,9 +78,8 @@ def bilinear_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Bilinear) or node.output.dtype != np.int8 or not target.has(Feature.PACKED_SIMD):
         return
-    batch, height, width, channels = node.inputs[0].shape
-    # The images of a batch are as one tall image, since no position lies between two of them.
-    ys = np.array([image * height * ONE + y for image in range(batch) for y in op.ys], np.int32)
+    _, _, width, channels = node.inputs[0].shape
+    ys = op.stacked_ys(node)
     function, written = _row_function(target, width, channels, len(op.xs)), len(ys) // node.row_count
 
     def emit(unit: Unit, call: Call) -> str:

@@ -17,7 +17,7 @@ from tinyq.graph import Array, Quantization, Tensor, constant
 from tinyq.layers.builder import Builder, zero_value
 from tinyq.layers.reductions import emit_sum, reduced_blocks
 from tinyq.layers.scaling import centred, scale_and_zero, stored
-from tinyq.ops.elementwise import Meaning, ScaledProduct, Slopes
+from tinyq.ops.elementwise import Meaning, Quantizing, ScaledProduct, Slopes
 from tinyq.ops.reduction import Sum
 from tinyq.ops.requantization import Requantization
 
@@ -52,7 +52,8 @@ def convert(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     """From float32 or any scale, to float32 or int8."""
     if output.dtype.kind == "f":
         return b.map(lambda x: real(x, source), [source], output)
-    return b.map(lambda x: nearest(real(x, source), output), [source], output)
+    meaning = Quantizing() if source.dtype.kind == "f" else None
+    return b.map(lambda x: nearest(real(x, source), output), [source], output, meaning)
 
 
 def _steps(tensor: Tensor, axis: int | None = None) -> Array:
