@@ -110,6 +110,11 @@ class Target:
         """Its code is plain C, which suits any core, and is tried out on this computer."""
         return self.architecture is HOST
 
+    @property
+    def has_long_multiply(self) -> bool:
+        """Whether it has an instruction for a product of 64 bits. ARMv6-M has none."""
+        return self.architecture is not ARM or self.has(Feature.DSP)
+
     def has(self, feature: Feature) -> bool:
         return feature in self.features
 

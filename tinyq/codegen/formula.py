@@ -9,6 +9,7 @@ import numpy as np
 from tinyq.codegen.unit import SELF, Unit, c_literal, c_type
 from tinyq.formula import primitives
 from tinyq.formula.expression import BOOL, Cast, Expr, Formula, Literal, Operation, Parameter, Reinterpret, TableEntry
+from tinyq.formula.narrow_products import with_narrow_products
 
 _LONGEST_INLINE = 60
 _REPEAT_OPERANDS = (primitives.MINIMUM, primitives.MAXIMUM)  # in their spelling
@@ -167,6 +168,7 @@ def formula_statements(unit: Unit, formula: Formula, arguments: Sequence[str]) -
 
     `arguments` are C names or array elements, one for each parameter.
     """
+    formula = formula if unit.has_long_multiply else with_narrow_products(formula)
     uses = Counter(formula.results)
     for term in reversed(formula.terms):
         if uses[term]:

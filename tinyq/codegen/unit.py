@@ -89,8 +89,9 @@ def _cells(array: NDArray[Any]) -> Iterable[str]:
 class Unit:
     """Equal text or equal data is defined once, so layers and bands share code and weights without arranging to."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, *, has_long_multiply: bool = True) -> None:
         self.prefix = prefix
+        self.has_long_multiply = has_long_multiply
         self.code_attribute = f"{prefix.upper()}_CODE_ATTRIBUTE"
         self.weights_attribute = f"{prefix.upper()}_WEIGHTS_ATTRIBUTE"
         self.constant_bytes = 0

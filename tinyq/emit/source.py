@@ -20,7 +20,7 @@ _CODE_BYTES_PER_STATEMENT = 3.2  # fitted to GCC's -O2 output for the benchmark 
 class Source:
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
-        self._unit = Unit(interface.name)
+        self._unit = Unit(interface.name, has_long_multiply=interface.target.has_long_multiply)
         writer = StageWriter(self._unit, interface.state_places)
         self._functions = {key: writer.write(plan.stages) for key, plan in interface.plans.items()}
         self._reset = self._reset_function()

@@ -3,13 +3,21 @@
 import numpy as np
 import pytest
 
+import tinyq
 from tests.support import kernel_bench as nodes
 from tests.support.kernel_bench import Bench, filter_node, same_axis
+from tests.support.networks import Network
 from tests.support.payloads import WARNINGS, need_toolchain
+from tests.support.targets import check_program
 from tinyq.backends.portable import packed_filters
 from tinyq.build.elf import read_image
 from tinyq.build.toolchain import find_toolchain
 from tinyq.devices.opener import open_device
+from tinyq.formula.expression import Formula
+from tinyq.formula.facts import operands_of
+from tinyq.formula.fixed_point import doubling_high_multiply, widened
+from tinyq.formula.narrow_products import with_narrow_products
+from tinyq.formula.primitives import MULTIPLY
 from tinyq.ops.convolution import Convolution
 from tinyq.ops.requantization import Requantization
 from tinyq.ops.window import Window
@@ -27,6 +35,12 @@ class PackedBench(Bench):
         options = {"toolchain": toolchain, "cflags": (*WARNINGS, *cflags), "check_alignment": True}
         with open_device(self.payload(), **options) as device:
             return [trial.run(device) for trial in self.trials]
+
+
+def linked_functions(payload):
+    need_toolchain(payload.target, "gcc")
+    options = {"linker_script": "SECTIONS { .text : { *(.text*) } }", "entry": "tinyq_step"}
+    return read_image(find_toolchain(payload.target, "gcc").build(payload.files, ["entry.c"], **options)).functions
 
 
 def mixed_bench(target, seed, rounds):
@@ -59,11 +73,30 @@ def test_halves_round_as_whole_words_do(limits):
     bench.run()
 
 
+def test_narrow_products_equal_wide_ones():
+    def products(a, b, c):
+        return doubling_high_multiply(a, b), doubling_high_multiply(a, 1518500250), c * widened(b), widened(a) * -77
+
+    formula, rng = Formula.of(products, a=np.int32, b=np.int32, c=np.int64), np.random.default_rng(0)
+    edges = np.array([sign * 2**bits + step for sign in (1, -1) for bits in (0, 15, 16, 30) for step in (-1, 0, 1)])
+    values = np.concatenate([edges, [2**31 - 1, 1 - 2**31], rng.integers(-(2**31), 2**31, 300)])
+    arguments = np.append(values, -(2**31))[:, None], values, np.append(values, 5)[:, None] * 3
+    narrow = with_narrow_products(formula)
+    assert not any(operands_of(term, MULTIPLY) and term.dtype.itemsize == 8 for term in narrow.terms)
+    np.testing.assert_array_equal(narrow.evaluate(*arguments), formula.evaluate(*arguments))
+
+
+def test_no_layer_calls_the_library_to_multiply():
+    net = Network()
+    x = net.conv(net.input(8, 8, 3), 4, 3)
+    program = tinyq.convert(net.model(net.mean(x)), "cortex-m0plus", optimize="flash")
+    check_program(program)
+    assert "__aeabi_lmul" not in linked_functions(program.payload)
+
+
 def test_gcc_keeps_the_sums_in_registers_and_calls_no_library():
     bench = mixed_bench("cortex-m0plus", 3, 2)
     node = filter_node(bench.rng, Convolution, Window(same_axis(2), same_axis(2), 256), 32, 3)
     bench.add(node, bench.offers(node)[0], [range(2)])
     assert bench.run()[-1].instructions < 3.6 * node.op.macs(node)
-    options = {"linker_script": "SECTIONS { .text : { *(.text*) } }", "entry": "tinyq_step"}
-    image = read_image(find_toolchain("cortex-m0plus", "gcc").build(bench.payload().files, ["entry.c"], **options))
-    assert [name for name in image.functions if name.startswith("__aeabi")] == []
+    assert [name for name in linked_functions(bench.payload()) if name.startswith("__aeabi")] == []
