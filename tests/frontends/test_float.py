@@ -104,6 +104,20 @@ def test_float16_weights_of_any_size(rng):
     assert_matches_interpreter(model.data, samples, "litert")
 
 
+def test_a_float16_lstm_starts_from_its_stored_state(rng):
+    m = ModelBuilder()
+    y = lstm(m, rng, "float32")
+    layer = m.operators.pop()
+    for state in layer[1][18:20]:
+        m.op("DEQUANTIZE", [m.constant(rng.uniform(-1, 1, state.shape).astype(np.float16))], state)
+    m.operators.append(layer)
+    data, samples = m.finish(y), random_values(rng, (3, *m.inputs[0].shape), "float32")
+    litert = INTERPRETERS["litert"](data)
+    for sample, ours in zip(samples, model_from_bytes("m", data).run(samples)[0], strict=True):
+        litert.invoke([sample])
+        np.testing.assert_allclose(ours, litert.tensor(y.index), atol=1e-6)
+
+
 @pytest.mark.parametrize("scales", [0.02, np.linspace(0.01, 0.03, 6)])
 @pytest.mark.parametrize("type", ["int8", "uint8"])
 def test_hybrid_weights_run_in_float_near_litert(rng, scales, type):

@@ -1,5 +1,7 @@
 """The uint8 models of TensorFlow 1, and weights with a zero point."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -45,6 +47,12 @@ def attention(m, rng):
     return m.op("FULLY_CONNECTED", [x, weights, bias], y, activation="RELU")
 
 
+def wide_attention(m, rng, biased):
+    x, weights = (source(m, rng, (rows, 12), "int16") for rows in (5, 7))
+    bias = m.constant(rng.integers(-(2**30), 2**30, 7), x.scale * weights.scale) if biased else None
+    return m.op("FULLY_CONNECTED", [x, weights, bias], m.tensor((5, 7), "int16", x.scale * weights.scale * 2e5))
+
+
 def offset_dense(m, rng):
     y = dense(m, rng, source(m, rng, (3, 20)), 9, per_channel=False)
     m.operators[-1][1][1].zero = 77
@@ -85,6 +93,7 @@ UNSIGNED = {
     if not case.name.startswith(NOT_IN_LITERT)
 }
 OFFSET = [Case("offset_attention", attention), Case("offset_dense", offset_dense)]
+WIDE = [Case(f"wide_attention_{biased}", partial(wide_attention, biased=biased)) for biased in (False, True)]
 
 
 @pytest.mark.parametrize("name", UNSIGNED)
@@ -98,6 +107,12 @@ def test_dense_weights_with_a_zero_point(case, rounding):
     assert_matches_interpreter(case.model(), case.inputs(), rounding)
 
 
+@pytest.mark.parametrize("rounding", ["tflm", "litert"])
+@pytest.mark.parametrize("case", WIDE, ids=lambda case: case.name)
+def test_int16_weights_at_run_time_equal_litert(case, rounding):
+    assert_matches_interpreter(case.model(), case.inputs(), rounding, interpreter="litert")
+
+
 @pytest.mark.parametrize(("target", "cflags"), [*TWO_BUILDS, ("d45", ())])
 def test_the_c_is_exact(target, cflags):
     names = (
@@ -108,7 +123,7 @@ def test_the_c_is_exact(target, cflags):
         "average_pool_same",
         "convolution_random2",
     )
-    assert_c_is_exact([*(UNSIGNED[name] for name in names), *OFFSET], target, cflags)
+    assert_c_is_exact([*(UNSIGNED[name] for name in names), *OFFSET, WIDE[1]], target, cflags)
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "d45"])

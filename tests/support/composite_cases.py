@@ -105,6 +105,7 @@ _BUILDERS = {
     "lstm": lstm,
     "lstm_one_step": partial(lstm, steps=1, units=8, cell_power=-12, cell_clip=0.0),
     "lstm_batch_clipped": partial(lstm, batch=3, steps=2, units=3, cell_power=-15, cell_clip=0.4),
+    "lstm_small_cell": partial(lstm, steps=3, cell_power=-17),
     "lstm_time_major": partial(lstm, batch=2, steps=3, time_major=True),
     "lstm_int16": partial(lstm, type="int16", steps=3, cell_power=-13),
     "svdf": svdf,

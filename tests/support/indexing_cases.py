@@ -53,6 +53,10 @@ def power(m, rng, x, exponents):
     return m.op("POW", [x, m.constant(np.array(exponents, x.type)[:, None])], m.like(x, (len(exponents), *x.shape)))
 
 
+def whole_powers(m, rng, x):
+    return [m.op("POW", [x, m.constant(np.array(n, np.float32))], m.like(x)) for n in (1, 2, 3, 7, 24, 0, -2)]
+
+
 def shifted_range(m, rng, x, *bounds):
     numbers = m.op("RANGE", [m.constant(np.array(bound, x.type)) for bound in bounds], m.like(x))
     return m.op("ADD", [x, numbers], m.like(x))
@@ -110,6 +114,7 @@ ONLY_IN_LITERT = [
     case("top_k", top_k, (3, 200), 9),
     case("top_k_all", top_k, (2, 2, 5), 5, input_type="float32"),
     case("power", power, (300,), [0.3, 2, -1.5, 3, 0, 40.5], input_type="float32"),
+    case("whole_powers", whole_powers, (2, 50), input_type="float32"),
     case("power_int32", power, (9,), [0, 1, 2, 5], input_type="int32"),
     case("range", shifted_range, (4,), 9, -2, -3, input_type="int32"),
     case("range_float", shifted_range, (9,), 0.1, 0.95, 0.1, input_type="float32"),

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -171,8 +172,21 @@ def power(b: Builder, first: Tensor, second: Tensor, wanted: Output) -> Tensor:
             total, square = select((maximum(exponent, 0) & 1 << bit) > 0, total * square, total), square * square
         return total
 
-    function = float_math.power if first.dtype == np.float32 else by_squaring
-    return b.map(function, [first, second], _output(b, first, second, wanted))
+    output = _output(b, first, second, wanted)
+    if first.dtype == np.float32 and second.data is not None and second.size == 1 and first.shape != second.shape:
+        given = second.data.item()
+        if 1 <= given < 2**31 and abs(given - round(given)) < 1e-5:
+            return b.map(partial(_whole_power, round(given)), [first], output)
+    return b.map(float_math.power if first.dtype == np.float32 else by_squaring, [first, second], output)
+
+
+def _whole_power(exponent: int, x: Expr) -> Expr:
+    """LiteRT multiplies instead where one whole exponent is broadcast, and keeps each product finite."""
+    if exponent == 1:
+        return x
+    half = _whole_power(exponent // 2, x)
+    square = clamp(half * half, *float_range("NONE"))
+    return clamp(square * x, *float_range("NONE")) if exponent % 2 else square
 
 
 def add_floats(b: Builder, inputs: Sequence[Tensor], wanted: Output) -> Tensor:

@@ -168,9 +168,10 @@ def multiply_rows(
         halves = (lambda w: (w.cast(np.int32) & 255) - 128, lambda w: w.cast(np.int32) >> 8)
         planes = [b.map(half, [weights], b.temporary("half", weights.shape, np.int8)) for half in halves]
     rows = left.size // depth
+    biases = bias, b.constant("bias", np.zeros(units, bias.dtype))
     sums = [
-        b.emit(row_filter(left, depth, None), [left, plane, bias], b.temporary("sums", (rows, units), bias.dtype))
-        for plane in planes
+        b.emit(row_filter(left, depth, None), [left, plane, own], b.temporary("sums", (rows, units), bias.dtype))
+        for plane, own in zip(planes, biases, strict=False)
     ]
     row_sums = b.emit(Sum(rows, depth, 1), [left], b.temporary("row_sums", (rows, 1), bias.dtype))
     wrapping = np.dtype(f"u{bias.dtype.itemsize}")
@@ -208,9 +209,15 @@ def dense(
         operands = float_operands(b, b.reshape(weights, (units, 1, 1, depth)), bias, units)
         return b.emit(FloatFilter(row_window(source, depth), float_range(activation)), [source, *operands], output)
     require_symmetric(source, output)
-    products = weight_scales(weights, 0, may_have_zero=True) * scale_and_zero(source)[0]
+    rule = b.rounding.dense_rule
+    if source.dtype == weights.dtype == np.int16:  # as in attention; only LiteRT has it, and in fixed point
+        rule = None
+        require_symmetric(weights)
+        products = np.full(units, scale_and_zero(weights)[0] * scale_and_zero(source)[0])
+    else:
+        products = weight_scales(weights, 0, may_have_zero=True) * scale_and_zero(source)[0]
     bias = filter_bias(b, bias, source, units)
     if b.rounding.float32_ratios and weights.quantization and len(weights.quantization.scales) == 1:
         products = products.astype(np.float32).astype(np.float64)
-    scaling = filter_requantization(b, products, bias, output, activation, b.rounding.dense_rule)
+    scaling = filter_requantization(b, products, bias, output, activation, rule)
     return multiply_rows(b, source, b.reshape(weights, (units, 1, 1, depth)), bias, scaling, output)

@@ -74,9 +74,11 @@ def cell_update(cell: Cell, rounding: Rounding) -> Callable[..., list[Expr]]:
         return partial(_float_update, cell.clip)
     hidden = cell.result if cell.result and cell.is_short(rounding) else cell.hidden
     cell_scale, limit = scale_and_zero(cell.memory)[0], cell.clip
-    own, highest = (_DESKTOP, -9) if cell.is_short(rounding) else (_MICRO, -1)
+    own, lowest, highest = (_DESKTOP, -15, -9) if cell.is_short(rounding) else (_MICRO, -24, -1)
     power = round_away(math.log2(cell_scale))
-    require(-15 <= power <= highest, f"the cell's scale is between 2^-15 and 2^{highest}", cell_scale, CALIBRATE)
+    require(
+        lowest <= power <= highest, f"the cell's scale is between 2^{lowest} and 2^{highest}", cell_scale, CALIBRATE
+    )
     bound = int(min(limit / cell_scale, 32767)) if limit > 0 else None
     hidden_ratio = _ACTIVATED_SCALE**2 / scale_and_zero(hidden)[0]
 

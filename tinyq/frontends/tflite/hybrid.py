@@ -63,6 +63,9 @@ def dequantize(b: Builder, o: Operands) -> Tensor:
     source = o.input(0)
     if source.is_constant:
         source = b.shared(source, "real", partial(_real_weights, o.scope, o.operator.inputs[0], False))
+        if o.scope.subgraph.tensors[o.output_index()].is_variable:  # a float16 model gives an LSTM's first state so
+            state = o.scope.read(o.output_index())
+            return replace(state, initial=known_values(source, "first state", state.shape, state.dtype.name))
     return conversions.dequantize(b, source, o.wanted())
 
 
