@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -68,8 +69,14 @@ def choice(flag: str, values: Sequence[str], text: str) -> Decorator:
 
 
 def _split_flags(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, ...] | None:
+    if text is None:
+        return None
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    if sys.platform == "win32":
+        words.escape = ""  # a backslash is part of a path there
     try:
-        return None if text is None else tuple(shlex.split(text))
+        return tuple(words)
     except ValueError as error:
         raise click.BadParameter(str(error)) from error
 
