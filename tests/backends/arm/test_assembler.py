@@ -8,7 +8,7 @@ from tinyq.backends.arm.assembler import ThumbWriter
 from tinyq.backends.arm.registers import OutOfRegisters
 from tinyq.backends.waits import pricing_chip
 from tinyq.codegen.unit import Unit
-from tinyq.targets import CORTEX_M4
+from tinyq.targets import CORTEX_M4, CORTEX_M7
 
 CHIP = pricing_chip(CORTEX_M4)
 AMOUNTS = (0, 1, -1, 255, 257, -4095, 4097, 0x00FF00FF, 0x12345678, -0x7FFFFFFF)
@@ -70,3 +70,23 @@ def test_fourteen_registers_and_no_more(count):
     else:
         with pytest.raises(OutOfRegisters):
             asm.finish()
+
+
+@pytest.mark.parametrize("core", [CORTEX_M4, CORTEX_M7], ids=str)
+def test_code_that_fits_the_registers_still_does_once_it_is_sorted(core):
+    rng = np.random.default_rng(0)
+    for _ in range(150):
+        asm = ThumbWriter("Crowded.", "int32_t *a", "int32_t *b", core=core)
+        live = list(asm.arguments)
+        for _ in range(60):
+            first, second = (live[index] for index in rng.choice(len(live), 2, replace=False))
+            kind = rng.integers(5)
+            if len(live) == 14 or (len(live) > 4 and rng.random() < 0.15):
+                live.remove(first)
+            if kind == 0:
+                asm.store(first, second, 4)
+            else:
+                live.append(asm.op("adds", first, second) if kind == 1 else asm.load(first, second if kind == 2 else 8))
+        for register in live:
+            asm.add(register, 1, into=register)
+        assert asm.finish().text

@@ -59,9 +59,12 @@ def _sink_store(code: list[Instruction], live: list[int], index: int, registers:
     held, written = max(0, live[index - 1] - live[index]), store.writes
     while not (to > index and code[to].is_load and not code[to + 1].is_load):
         to += 1
-        if to + 1 >= len(code) or to > index + _FARTHEST_SINK or live[to] + held > registers:
+        if to + 1 >= len(code) or to > index + _FARTHEST_SINK:
             return
         passed = code[to]
+        held += len(set(store.mentions) & set(passed.mentions))  # this may have been their last use
+        if live[to] + held > registers:
+            return
         if passed.is_barrier or accesses_conflict(store, passed) or (written and written[0] in passed.mentions):
             return
         if any(register in store.mentions for register in passed.writes):
