@@ -15,7 +15,7 @@ from tinyq.devices.device import Device
 from tinyq.emit.interface import Interface, require_c_name
 from tinyq.emit.listen import listen_declarations, listen_definitions, with_listen_step
 from tinyq.emit.projects import write_project
-from tinyq.emit.source import Source
+from tinyq.emit.source import FlashEstimate, Source
 from tinyq.errors import RequestError
 from tinyq.frontends.audio.listener import Listener
 from tinyq.graph import Array, Graph, Node, Tensor
@@ -132,11 +132,7 @@ class Program:
     @property
     def flash_bytes(self) -> int:
         """An estimate that needs no compiler."""
-        return self._source.flash_bytes
-
-    @property
-    def flash_doubt_bytes(self) -> int:
-        return self._source.flash_doubt_bytes
+        return self.flash.bytes
 
     @property
     def steps(self) -> int | None:
@@ -149,16 +145,24 @@ class Program:
 
     @cached_property
     def files(self) -> dict[str, str]:
+        return self.source.files(*self._extras)
+
+    @cached_property
+    def flash(self) -> FlashEstimate:
+        return self.source.flash(self._extras[1])
+
+    @cached_property
+    def _extras(self) -> tuple[str, str]:
         declarations, definitions = self.extension(self) if self.extension else ("", "")
         if self.listener:
             declarations += listen_declarations(self._interface, self.listener)
             definitions += listen_definitions(self._interface, self.listener)
-        return self._source.files(declarations, definitions)
+        return declarations, definitions
 
     @cached_property
     def payload(self) -> Payload:
         header, source = f"{self.name}.h", f"{self.name}.c"
-        entry, steps = self._source.entry_points(), sum(len(routine.step_range) for routine in self.routines.values())
+        entry, steps = self.source.entry_points(), sum(len(routine.step_range) for routine in self.routines.values())
         if self.listener:
             entry, steps = with_listen_step(entry, steps, self._interface, self.listener), steps + 1
         files = {header: self.files[header], "entry.c": self.files[source] + entry}
@@ -175,7 +179,7 @@ class Program:
         return Interface(self.name, self.core, plans, self.state_places)
 
     @cached_property
-    def _source(self) -> Source:
+    def source(self) -> Source:
         return Source(self._interface)
 
 
@@ -240,7 +244,7 @@ def build_program(
 
     program = planned(planners)
     if flash_budget is not None:
-        program = fit_flash(program, GOALS[optimize], replanned, flash_budget)
+        program = fit_flash(program, GOALS[optimize], replanned, lambda each: sum(each.flash), flash_budget)
         if program.flash_bytes > flash_budget:
             raise TooMuchFlash(program, flash_budget, remedy="Allow more flash" + " or RAM" * (ram_budget is not None))
     return program

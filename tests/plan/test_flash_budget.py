@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import tinyq
-from tests.support.networks import mobile_network
+from tests.support.networks import Network, mobile_network
 from tests.support.targets import check_program
 from tinyq.devices.board.catalog import find_board
 from tinyq.devices.opener import open_device
+from tinyq.example import MODEL
 from tinyq.program import TooMuchFlash
 
 
@@ -60,3 +61,23 @@ def test_a_board_implies_its_own_budget(tmp_path):
         tinyq.convert(model, board=tmp_path)
     found = tinyq.inspect(model, board=tmp_path)
     assert not found.board.fits and found.flash_bytes == least
+
+
+@pytest.mark.parametrize("optimize", ["speed", "flash"])
+@pytest.mark.parametrize("target", ["cortex-m4", "d45"])
+def test_the_estimate_is_near_the_built_size(target, optimize):
+    program = tinyq.convert(MODEL, target, optimize=optimize)
+    with open_device(program.payload) as device:
+        assert program.flash_bytes == pytest.approx(device.info.flash_bytes, rel=0.05)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus", "rv32imac", "portable"])
+def test_int4_weights_stay_packed_where_flash_is_dear(target):
+    def network(largest_weight):
+        net = Network(largest_weight=largest_weight)
+        x = net.depthwise(net.conv(net.input(3, 5, 30), 62, kernel=3), kernel=3)
+        return net.model(net.dense(net.reshape(x, (1, 930)), 6))
+
+    wide, narrow = (tinyq.convert(network(most), target, optimize="flash") for most in (127, 7))
+    assert wide.flash_bytes - narrow.flash_bytes > 0.45 * (62 * 9 * 30 + 930 * 6)
+    check_program(narrow, samples=1)

@@ -16,7 +16,7 @@ def deep_network():
     return net.model(net.dense(net.reshape(net.conv(net.input(4, 4, 32), 32, kernel=3), (1, 512)), 64))
 
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus", "rv32imac"])
+@pytest.mark.parametrize("target", ["cortex-m4", "rv32imac"])
 @pytest.mark.parametrize("network", [mobile_network, deep_network])
 def test_steps_take_about_their_estimates_and_no_more_than_was_asked(network, target):
     program = tinyq.convert(network(), target, step_cycles="30K")

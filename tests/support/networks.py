@@ -11,9 +11,10 @@ from tinyq.model import model_from_bytes
 class Network:
     """Adds layers with random weights, scaled so that activations neither die nor saturate."""
 
-    def __init__(self, seed=0, quirky=False):
+    def __init__(self, seed=0, quirky=False, largest_weight=127):
         """A quirky network has what training leaves in real ones: activations, dead channels and odd scales."""
         self.file, self.rng, self.quirky = ModelBuilder(), np.random.default_rng(seed), quirky
+        self.largest_weight = largest_weight
 
     def input(self, *shape, name=None):
         return self.file.input((1, *shape), scale=0.05, zero=self.rng.integers(-20, 20), name=name)
@@ -25,8 +26,9 @@ class Network:
         return self.file.tensor(shape, scale=self.rng.uniform(0.04, 0.06), zero=self.rng.integers(-30, 30), name=name)
 
     def _parameters(self, x, shape, channels, axis):
-        scales = self.rng.uniform(0.7, 1.3, channels) / (100 * math.sqrt(math.prod(shape) / channels))
-        weights, bias = self.rng.integers(-127, 128, shape, np.int64), self.rng.integers(-999, 999, channels)
+        most = self.largest_weight
+        scales = self.rng.uniform(0.7, 1.3, channels) / (100 * math.sqrt(math.prod(shape) / channels)) * (127 / most)
+        weights, bias = self.rng.integers(-most, most + 1, shape, np.int64), self.rng.integers(-999, 999, channels)
         if self.quirky:
             quirks = self.rng.choice(5, channels, p=self.rng.dirichlet([3, 1, 1, 0.3, 0.3]))
             weights.swapaxes(0, axis)[quirks == 1] = 0

@@ -30,6 +30,11 @@ class Image:
         return sum(len(section.data) for section in self.sections)
 
     @property
+    def shipped_bytes(self) -> int:
+        """Without what lets a device run a payload piece by piece."""
+        return self.flash_bytes - len(self.functions.get("tinyq_step", ()))
+
+    @property
     def ram_bytes(self) -> int:
         return sum(section.size for section in self.sections if section.writable)
 

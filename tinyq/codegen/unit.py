@@ -29,7 +29,6 @@ _NAKED_MACRO = f"""
 
 _FUNCTION_HEAD = re.compile(rf"\bstatic (?=[^;={{}}\n]*{re.escape(SELF)}\w*\()")
 _LINE_WIDTH = 120
-_CODE_TOKEN = re.compile(r'^\s*".*$|[;\[]| [-+*<>?]+ ', re.MULTILINE)
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "int"}
 
 
@@ -96,7 +95,7 @@ class Unit:
         self.weights_attribute = f"{prefix.upper()}_WEIGHTS_ATTRIBUTE"
         self.constant_bytes = 0
         self.constant_types: dict[str, str] = {}  # of each constant array's elements, by its name
-        self.code_size = 0  # operators in C and lines of assembly, from which flash is estimated
+        self.code: list[str] = []  # the definitions, but for the constants
         self._names: dict[object, str] = {}
         self._hints: Counter[str] = Counter()
         self._definitions: list[str] = []
@@ -108,11 +107,11 @@ class Unit:
         """
         if text not in self._names:
             name = self._names[text] = self._new_name(hint)
-            self.code_size += len(_CODE_TOKEN.findall(text))
             placed = _FUNCTION_HEAD.sub(f"{self.code_attribute} static ", text.strip("\n"))
             if NAKED in text:
                 placed = placed.replace(NAKED, self.define("NAKED", _NAKED_MACRO))
-            self._definitions.append(placed.replace(SELF, name))
+            self.code.append(placed.replace(SELF, name))
+            self._definitions.append(self.code[-1])
         return self._names[text]
 
     def constant(self, hint: str, array: NDArray[Any], *, word_aligned: bool = False) -> str:

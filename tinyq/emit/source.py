@@ -1,41 +1,62 @@
 """NAME.c, and the entry points that let a device run it a step at a time."""
 
 from bisect import bisect
+from typing import NamedTuple
 
 import numpy as np
 
 from tinyq.codegen.pair import file_pair
+from tinyq.codegen.size import code_size
 from tinyq.codegen.text import block
 from tinyq.codegen.unit import Unit, c_pointer, indent
 from tinyq.emit.header import declarations
 from tinyq.emit.interface import Interface
 from tinyq.emit.self_test import self_test_text
 from tinyq.emit.stages import StageFunction, StageWriter
+from tinyq.graph import Layer
 from tinyq.payload import ENTRY_POINTS
 from tinyq.plan.steps import Slice, slices
 
-_CODE_BYTES_PER_STATEMENT = 3.2  # fitted to GCC's -O2 output for the benchmark models
+_CALL_BYTES = 30
+_DOUBT = 5  # compiled C is rarely more than a fifth over its estimate
+
+
+class FlashEstimate(NamedTuple):
+    bytes: int
+    doubt_bytes: int  # by how much a build may well exceed it
 
 
 class Source:
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
         self._unit = Unit(interface.name, has_long_multiply=interface.target.has_long_multiply)
-        writer = StageWriter(self._unit, interface.state_places)
+        self._writer = writer = StageWriter(self._unit, interface.state_places)
         self._functions = {key: writer.write(plan.stages) for key, plan in interface.plans.items()}
         self._reset = self._reset_function()
 
-    @property
-    def flash_bytes(self) -> int:
+    def flash(self, more_definitions: str) -> FlashEstimate:
+        size = code_size(
+            "\n".join([*self._unit.code, *self._public_functions(), more_definitions]), self._interface.target
+        )
         tables = sum(function.table_bytes for functions in self._functions.values() for function in functions)
-        return self._unit.constant_bytes + tables + round(self._unit.code_size * _CODE_BYTES_PER_STATEMENT)
+        return FlashEstimate(self._unit.constant_bytes + tables + sum(size), size.guessed // _DOUBT)
 
-    @property
-    def flash_doubt_bytes(self) -> int:
-        """By how much a compiler may well exceed the estimate."""
-        return (self.flash_bytes - self._unit.constant_bytes) // 16
+    def flash_by_layer(self) -> dict[Layer, tuple[int, int]]:
+        """The bytes of each layer's constants, and about those of its code. What layers share goes to the first."""
+        return {
+            layer: (
+                self._writer.constant_bytes[layer],
+                _CALL_BYTES + sum(code_size("\n".join(code), self._interface.target)),
+            )
+            for layer, code in self._writer.code.items()
+        }
 
     def files(self, more_declarations: str, more_definitions: str) -> dict[str, str]:
+        interface = self._interface
+        sections = [*self._public_functions(), self_test_text(interface, self._functions["run"]), more_definitions]
+        return file_pair(self._unit, interface.target, [*declarations(interface), more_declarations], sections)
+
+    def _public_functions(self) -> list[str]:
         interface, name = self._interface, self._interface.name
         sections = [self._reset]
         for routine, functions in self._functions.items():
@@ -49,8 +70,7 @@ class Source:
                 calls = f"for (int step = 0; step < {interface.macro}_STEPS; step++) {name}_step(arena, state, step);"
             head = f"{self._unit.code_attribute} void {name}_{routine}(void *arena, void *state)"
             sections.append(block(head, calls))
-        sections += [self_test_text(interface, self._functions["run"]), more_definitions]
-        return file_pair(self._unit, interface.target, [*declarations(interface), more_declarations], sections)
+        return sections
 
     def entry_points(self) -> str:
         name, cases, first = self._interface.name, [], 0

@@ -1,6 +1,7 @@
 """A C function for each stage of a plan, or for a stretch of stages that repeat themselves."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,7 @@ from functools import cached_property
 from tinyq.backends.kernel import Call
 from tinyq.codegen.unit import SELF, Unit, c_pointer, indent
 from tinyq.emit.turns import Statement, loop_of_turns, stretches, variable
-from tinyq.graph import Tensor
+from tinyq.graph import Layer, Tensor
 from tinyq.payload import Place
 from tinyq.plan.plan import WORD, Action, Move, Operand, Stage
 
@@ -65,9 +66,11 @@ class StageWriter:
     def __init__(self, unit: Unit, state_places: Mapping[Tensor, Place]) -> None:
         self._unit, self._state_places = unit, state_places
         self._noinline = unit.define("NOINLINE", _NOINLINE)
+        self.constant_bytes: Counter[Layer] = Counter()  # these two go to the first layer that needs each
+        self.code: dict[Layer, list[str]] = {}
 
     def write(self, stages: tuple[Stage, ...]) -> list[StageFunction]:
-        statements = [[self._statement(action) for action in stage.actions] for stage in stages]
+        statements = [[self._recorded(action) for action in stage.actions] for stage in stages]
         return [
             self._write(stages[own.start : own.stop], [each for position in own for each in statements[position]])
             for own in stretches(statements)
@@ -88,6 +91,14 @@ class StageWriter:
         unused = "".join(f"(void){name};\n" for name in ("arena", "state") if not re.search(rf"\({name} \+ ", body))
         head = f"static {self._noinline} void {SELF}(uint8_t *arena, uint8_t *state{more_parameters})"
         return f"{head} {{\n{indent(unused + body)}\n}}"
+
+    def _recorded(self, action: Action) -> Statement:
+        unit, layer = self._unit, action.node.layer
+        constant_bytes, definitions = unit.constant_bytes, len(unit.code)
+        statement = self._statement(action)
+        self.constant_bytes[layer] += unit.constant_bytes - constant_bytes
+        self.code.setdefault(layer, []).extend(unit.code[definitions:])
+        return statement
 
     def _statement(self, action: Action) -> Statement:
         if isinstance(action, Move):

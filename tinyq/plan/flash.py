@@ -6,7 +6,7 @@ What layers share is only known once the C is written, so each try is written an
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from tinyq.plan.planner import GOALS, LEAST_FLASH, Goal
 
@@ -14,31 +14,25 @@ _TRIES = 7  # narrow the price to within a tenth
 _DEAREST = 1e5  # cycles for a byte
 
 
-class Sized(Protocol):
-    @property
-    def flash_bytes(self) -> int: ...
-
-    @property
-    def flash_doubt_bytes(self) -> int: ...
+Candidate = TypeVar("Candidate")
 
 
-Candidate = TypeVar("Candidate", bound=Sized)
-
-
-def fit_flash(usual: Candidate, goal: Goal, build: Callable[[Goal], Candidate | None], budget_bytes: int) -> Candidate:
-    """The smallest where none fits with room for the estimate's error. `build` gives None if the RAM is too little."""
-
-    def fits(candidate: Candidate) -> bool:
-        return candidate.flash_bytes + candidate.flash_doubt_bytes <= budget_bytes
-
-    if fits(usual):
+def fit_flash(
+    usual: Candidate,
+    goal: Goal,
+    build: Callable[[Goal], Candidate | None],
+    size: Callable[[Candidate], int],
+    budget: int,
+) -> Candidate:
+    """The smallest, where none fits. `build` gives None if the RAM is too little for a goal."""
+    if size(usual) <= budget:
         return usual
-    best = min(filter(None, [usual, build(GOALS["flash"]), build(LEAST_FLASH)]), key=lambda each: each.flash_bytes)
+    best = min(filter(None, [usual, build(GOALS["flash"]), build(LEAST_FLASH)]), key=size)
     low, high = goal.cycles_per_flash_byte, _DEAREST
-    for _ in range(_TRIES if fits(best) else 0):
+    for _ in range(_TRIES if size(best) <= budget else 0):
         rate = math.sqrt(low * high)
         tried = build(replace(goal, cycles_per_flash_byte=rate))
-        if tried and fits(tried):
+        if tried and size(tried) <= budget:
             best, high = tried, rate
         else:
             low = rate

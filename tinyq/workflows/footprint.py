@@ -5,10 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
-from tinyq.backends.kernel import Call
-from tinyq.codegen.unit import Unit
 from tinyq.graph import Layer, Node, Shape
-from tinyq.plan.plan import Compute, Plan, Stage
+from tinyq.plan.plan import Plan, Stage
 from tinyq.plan.storage import Storage
 from tinyq.program import Program
 
@@ -117,27 +115,11 @@ def share_out(total: int, weights: Mapping[Layer, float]) -> dict[Layer, int]:
 
 
 def _flash_by_layer(program: Program, flash_bytes: int) -> dict[Layer, int]:
-    """Constants are counted, and the rest is shared by the amount of code. What layers share goes to the first."""
-    unit = Unit(program.name)
-    constants: Counter[Layer] = Counter()
-    code: Counter[Layer] = Counter()
-    for routine in program.routines.values():
-        for action in routine.plan.actions:
-            before = unit.constant_bytes, unit.code_size
-            if isinstance(action, Compute):
-                _emit(action, unit)
-            constants[action.node.layer] += unit.constant_bytes - before[0]
-            code[action.node.layer] += unit.code_size - before[1] + 1
-    shares = share_out(max(flash_bytes - unit.constant_bytes, 0), code)
-    return {layer: constants[layer] + share for layer, share in shares.items()}
-
-
-def _emit(action: Compute, unit: Unit) -> None:
-    def pointer(slot: int) -> str:
-        data = action.inputs[slot].tensor.data
-        return "input" if data is None else unit.constant("data", data)
-
-    action.kernel.emit(unit, Call(action.rows, pointer, lambda slot: "output", "scratch"))
+    """Constants are counted, and the rest is shared by the amount of code."""
+    sizes = program.source.flash_by_layer()
+    rest = max(flash_bytes - sum(constants for constants, _ in sizes.values()), 0)
+    shares = share_out(rest, {layer: code for layer, (_, code) in sizes.items()})
+    return {layer: constants + shares[layer] for layer, (constants, _) in sizes.items()}
 
 
 def peak(plan: Plan) -> Peak | None:

@@ -65,7 +65,7 @@ def build_firmware(payload: Payload, board: Board, toolchain: str = "auto", cfla
     if len(image) != hashed_bytes:
         names = ", ".join(section.name for section in stored)
         raise RequestError(f"the firmware has the sections {names}, and only .text and .data are supported")
-    return Firmware(elf, image, linked.entry, compiler.description, read_image(objects[0]).flash_bytes)
+    return Firmware(elf, image, linked.entry, compiler.description, read_image(objects[0]).shipped_bytes)
 
 
 def payload_definitions(payload: Payload) -> list[str]:

@@ -68,7 +68,7 @@ class Emulator(Device):
         self.info = DeviceInfo(
             f"emulated {payload.target} (Unicorn)",
             toolchain.description,
-            self._image.flash_bytes,
+            self._image.shipped_bytes,
             clock_hz=chip.clock_hz if chip else None,
         )
         self._processor = processor = processor_for(payload.target)

@@ -98,6 +98,7 @@ class Qemu(Device):
         elf = toolchain.link(objects, cflags, linker_script=_LINKER_SCRIPT, entry="start", keep=(*_FUNCTIONS, "spin"))
         self._image = image = read_image(elf)
         flash_bytes = sum(section.size for section in image.sections if section.name in (".text", ".rodata"))
+        flash_bytes -= image.flash_bytes - image.shipped_bytes
         self.info = DeviceInfo(f"emulated {payload.target} (QEMU)", toolchain.description, flash_bytes)
         self._sizes = {Region.ARENA: payload.arena_bytes, Region.STATE: payload.state_bytes}
         self._step: int | None = None

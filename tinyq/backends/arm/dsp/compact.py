@@ -64,10 +64,10 @@ if (!waiting && (rows || column + 1 < layer->output_width)) {
     waiting = output;
 } else { /* the first pixel is stored last, so one that is left over overwrites the noise of a second */
     function(scratch, table, waiting ? waiting : output, output);
-    waiting = NULL;
+    waiting = 0;
 }"""
 _CONVOLUTION = _EACH_PIXEL.format(
-    start=f"{_WORD}\n{_PADDING}\nint8_t *waiting = NULL;",
+    start=f"{_WORD}\n{_PADDING}\nint8_t *waiting = 0;",
     pixel_start="uint16_t *to = (uint16_t *)(void *)scratch + (waiting ? 2 : 0);",
     tap=indent(_WIDEN, 4),
     pixel_end=indent(_MULTIPLY_PAIR, 2),
