@@ -21,6 +21,7 @@ from tinyq.targets import Target, find_target
 _COMMON_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections")
 # Unlike GCC, zig keeps a frame pointer, adds debug information, and at -O0 turns on run-time checks.
 _ZIG_FLAGS = ("-fomit-frame-pointer", "-g0", "-fno-sanitize=undefined", "-fno-stack-protector")
+_WINDOWS_FLAGS = ("-lucrtbase", "-lkernel32", "-Wl,--subsystem,console", "-Wl,-e,tinyq_start")
 _SHOWN_LINES = 30
 
 # Links only where the C library and the compiler's helpers exist for the chosen core.
@@ -81,7 +82,7 @@ class Toolchain:
         arguments = [*self.flags, *flags, "-xnone", *map(str, objects), *(f"-Wl,-u,{symbol}" for symbol in keep)]
         arguments += [f"-Wl,-e,{entry}"] if entry else []
         if linker_script is None:
-            return self._link({}, [*arguments, "-o", "output.exe"], bare=False)
+            return self._link({}, [*arguments, "-o", "output.exe"], bare=False, windows_start="windows_program.c")
         arguments += ["-Wl,--gc-sections", "-Tlink.ld"]
         arguments += [self._support("runtime.c")] if self.kind == "zig" else ["-nostartfiles"]
         arguments += [self._support("instrumentation.c")] if flags else []
@@ -90,18 +91,22 @@ class Toolchain:
     def shared_library(self, files: Mapping[str, str], source: str) -> Path:
         """A library for ctypes, of code that needs no C library."""
         code = self.compile(files, source, ("-O2", "-fPIC", "-ffreestanding"))
-        return self._link({}, [*self.flags, "-shared", str(code), "-o", "output.so"], bare=True)
+        return self._link(
+            {}, [*self.flags, "-shared", str(code), "-o", "output.so"], bare=True, windows_start="windows_library.c"
+        )
 
     def _support(self, name: str) -> str:
         text = package_files(__package__).joinpath(name).read_text("utf-8")
         return str(self.compile({name: text}, name, ["-fno-builtin"]))
 
-    def _link(self, files: Mapping[str, str], arguments: list[str], *, bare: bool) -> Path:
+    def _link(self, files: Mapping[str, str], arguments: list[str], *, bare: bool, windows_start: str = "") -> Path:
         if self.kind == "gcc":
             return self._make(files, arguments)
         # Linking at -Os or with -g0 would strip the symbols, and each other level would get a runtime of its own.
         *options, _, output = (argument for argument in arguments if argument != "-g0")
         full = [*options, "-O2", "-o", output]
+        if windows_start and sys.platform == "win32":
+            return self._make(files, ["-nostdlib", self._support(windows_start), *_WINDOWS_FLAGS, *full], full)
         # Zig takes many seconds to build its helper routines on first use, and integer code seldom needs one.
         return self._make(files, ["-nostdlib", *full], full) if bare else self._make(files, full)
 

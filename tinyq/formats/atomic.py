@@ -2,9 +2,9 @@
 
 import errno
 import os
+import secrets
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -68,7 +68,10 @@ def _stage_in(folder: Path) -> Iterator[Path]:
         if sys.platform != "win32":
             with suppress(OSError):  # not every file system has locks
                 _clear_abandoned_stages(folder, stack)
-        yield Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=_STAGE_PREFIX, dir=folder)))
+        stage = folder / (_STAGE_PREFIX + secrets.token_hex(4))
+        stage.mkdir(0o777 if sys.platform == "win32" else 0o700)  # there, files stay private when they move out
+        stack.callback(shutil.rmtree, stage, ignore_errors=True)
+        yield stage
 
 
 def _clear_abandoned_stages(folder: Path, stack: ExitStack) -> None:
@@ -100,11 +103,18 @@ def _swap_in(staged: Mapping[Path, Path]) -> None:
                 if path.exists():
                     shutil.copy2(path, stage / "old")
                     shutil.copymode(path, stage / "new")
-                    undo.callback((stage / "old").replace, path)
-                else:
-                    undo.callback(path.unlink, missing_ok=True)
+                undo.callback(_swap_back, path, stage)
                 (stage / "new").replace(path)
         undo.pop_all()
+
+
+def _swap_back(path: Path, stage: Path) -> None:
+    if (stage / "new").exists():  # it never went in, and Windows would refuse the old copy for the same reason
+        return
+    if (stage / "old").exists():
+        (stage / "old").replace(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -112,4 +122,8 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise RequestError(f"cannot write {path}: {error.strerror}; choose another place") from error
+        may_be_open = sys.platform == "win32" and isinstance(error, PermissionError)
+        remedy = (
+            "close any program that has it open, or choose another place" if may_be_open else "choose another place"
+        )
+        raise RequestError(f"cannot write {path}: {error.strerror}; {remedy}") from error
