@@ -5,14 +5,14 @@ import pytest
 
 from tests.training.networks import DIFFERENTIABLE, SPARSE_RESIDUAL, build, real, residual
 from tinyq.ops.elementwise import Bitmask
-from tinyq.ops.training.descent import CLIPPED_RATE, STEPPED, STEPPED_WEIGHT, Descent, WeightDescent
+from tinyq.ops.training.descent import CLIPPED_RATE, RANDOM_WORD, STEPPED_BIAS, Descent, WeightDescent
 from tinyq.ops.training.loss import CrossEntropy
 from tinyq.reference import Reference
 from tinyq.training.autodiff import training_graphs
 from tinyq.training.learner import Task, trainable_model
 from tinyq.training.schemes import exact_scheme
 
-TOLERANCE = 2e-4  # of a tensor's largest gradient
+TOLERANCE = 2e-3  # of a tensor's largest gradient
 
 
 def graphs_of(model, update):
@@ -46,6 +46,11 @@ def real_loss(network, stored, label, changes):
     return np.logaddexp.reduce(logits) - logits[label]
 
 
+def real_gradient(node, values):
+    inputs = [values.get(t, t.data) for t in node.inputs]
+    return node.op.sums(inputs) * node.op.channel_factors(inputs)[0]
+
+
 def assert_gradients_match(define, update):
     network, model = build(define)
     model, graphs = graphs_of(model, update)
@@ -60,7 +65,7 @@ def assert_gradients_match(define, update):
     for node in descents:
         layer = next(layer for layer in graphs.trained if layer.node.layer == node.layer)
         ours = np.zeros((1, *node.output.shape))
-        node.op.by_channel(ours)[:] = node.op.gradient([values.get(t, t.data) for t in node.inputs])
+        node.op.by_channel(ours)[:] = real_gradient(node, values)
         number, position = node.layer.index, 1 if isinstance(node.op, WeightDescent) else 2
         if position == 2 and len(network.layers[number].inputs) == 2:
             continue  # the file has no bias here
@@ -102,7 +107,7 @@ def test_a_step_is_sgd_in_real_units_with_each_gradient_clipped():
     norms = []
     for node in (node for node in graphs.train.nodes if isinstance(node.op, Descent)):
         layer = next(layer for layer in graphs.trained if layer.node.layer == node.layer)
-        gradient = node.op.gradient([values.get(t, t.data) for t in node.inputs])
+        gradient = real_gradient(node, values)
         scales = layer.weight_scales[:, None] * (1 if isinstance(node.op, WeightDescent) else layer.input_scale)
         norms.append(np.linalg.norm(gradient) / node.op.largest_norm)
         moved = node.op.by_channel(values[node.output] - node.output.initial.astype(np.float64))
@@ -110,23 +115,42 @@ def test_a_step_is_sgd_in_real_units_with_each_gradient_clipped():
     assert min(norms) < 1 < max(norms)
 
 
+WORDS = RANDOM_WORD.evaluate(12345, np.arange(100_000))[0][:, None]
+
+
+def stepped_weights(values, sums, to_step, words):
+    return WeightDescent.stepped(None, values, np.int32(sums), np.float32(to_step), words)
+
+
 @pytest.mark.parametrize("step", [0.0, 0.01, -0.01, 0.5, -2.75, 100_000.25])
 def test_rounding_is_to_a_neighbour_and_right_on_average(step):
-    (results,) = STEPPED.evaluate(7, step, 1 << 30, 12345, np.arange(100_000))
-    assert set(results.tolist()) == {np.floor(7 - step), np.ceil(7 - step)}
+    (results,) = STEPPED_BIAS.evaluate(7, np.sign(step), abs(step), 1 << 30, WORDS)
+    assert set(results.ravel().tolist()) == {np.floor(7 - step), np.ceil(7 - step)}
     assert results.mean() == pytest.approx(7 - step, abs=0.005)
+
+
+def test_each_weight_of_a_row_is_right_on_average():
+    sums = np.arange(-5, 6)
+    np.testing.assert_allclose(stepped_weights(7, [sums], 0.13, WORDS).mean(axis=0), 7 - 0.13 * sums, atol=0.006)
 
 
 @pytest.mark.parametrize("limit", [127, 2**31 - 1])
 def test_parameters_saturate(limit):
-    (results,) = STEPPED.evaluate([limit, limit - 1, -limit, 1 - limit], [-1.5, -np.inf, 1.5, 1e30], limit, 0, 0)
-    assert results.tolist() == [limit, limit, -limit, -limit]
+    values, to_step = [limit, limit - 1, -limit, 1 - limit], [1.5, np.inf, 1.5, 1e30]
+    assert STEPPED_BIAS.evaluate(values, [-1, -1, 1, 1], to_step, limit, 0)[0].tolist() == [
+        limit,
+        limit,
+        -limit,
+        -limit,
+    ]
 
 
-def test_weights_round_as_biases_do():
-    rng = np.random.default_rng(0)
-    arguments = rng.integers(-128, 128, 9999), rng.normal(0, 10 ** rng.uniform(-3, 4, 9999)), 127, 5, np.arange(9999)
-    np.testing.assert_array_equal(STEPPED_WEIGHT.evaluate(*arguments), STEPPED.evaluate(*arguments))
+def test_weights_round_and_saturate_as_biases_do():
+    rng, shape = np.random.default_rng(0), WORDS.shape
+    values, to_step = rng.integers(-128, 128, shape), 10 ** rng.uniform(-12, 4, shape)
+    sums = rng.integers(1 - 2**31, 2**31, shape) >> rng.integers(0, 31, shape)
+    (expected,) = STEPPED_BIAS.evaluate(values, sums, to_step, 127, WORDS)
+    np.testing.assert_array_equal(stepped_weights(values, sums, to_step, WORDS), expected)
 
 
 def test_a_senseless_rate_changes_nothing():

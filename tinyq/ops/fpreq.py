@@ -1,10 +1,12 @@
 """Requantization in float32, as TinyEngine does it, and the masks that tell training which results were not clamped."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tinyq.formula.expression import Expr, Formula, Operand, clamp, minimum, select
+from tinyq.ops.elementwise import Map
 from tinyq.ops.requantization import Requantization
 
 _ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
@@ -53,6 +55,28 @@ def masked_requantization(requantization: Requantization, accumulator_dtype: np.
 
     dtypes = {name: array.dtype for name, array in requantization.operands.items()}
     return Formula.of(requantize, accumulator=accumulator_dtype, **dtypes)
+
+
+def wrapping_sum(*terms: Expr) -> Expr:
+    return sum((term.cast(np.uint32) for term in terms[1:]), terms[0].cast(np.uint32)).cast(np.int32)
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class FloatRescale(Map):
+    """A float32 rule, applied to the sum of all int32 inputs but the last, which holds the scales.
+
+    A second output is the bitmask of the results that were not clamped.
+    """
+
+    rule: Requantization = field(kw_only=True)
+
+    def __init__(self, rule: Requantization, terms: int = 1, *, is_masked: bool = False) -> None:
+        def rescale(*operands: Expr) -> tuple[Expr, ...]:
+            scaled = rule.scaled(wrapping_sum(*operands[:-1]), operands[-1])
+            return clamped_with_mask(scaled + rule.zero_point, rule.low, rule.high, rule.dtype)[: 1 + is_masked]
+
+        super().__init__(Formula.of(rescale, **{f"term{i}": np.int32 for i in range(terms)}, scale=np.float32))
+        object.__setattr__(self, "rule", rule)
 
 
 def masked(gradient: Expr, mask: Expr) -> Expr:

@@ -3,10 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from tinyq.graph import Graph, Node, Tensor, constant
 from tinyq.ops.convolution import Filter
 from tinyq.ops.elementwise import Map
+from tinyq.ops.fpreq import FloatRescale
 from tinyq.ops.movement import Reshape
+from tinyq.ops.requantization import Rule
 
 
 def _split(node: Node) -> Iterator[Node]:
@@ -24,7 +28,9 @@ def _split(node: Node) -> Iterator[Node]:
     scaled = output if shape == output.shape and shape else Tensor(f"{output.name}/scaled", shape or (1,), output.dtype)
     yield replace(node, op=replace(op, requantization=None), outputs=(accumulators,))
     operands = (accumulators, constant(f"{output.name}/scales", scales))
-    yield Node(Map(op.requantization.formula(bias.dtype)), operands, (scaled,), node.layer)
+    is_float32 = op.requantization.rule is Rule.FLOAT32 and bias.dtype == np.int32
+    rescale = FloatRescale(op.requantization) if is_float32 else Map(op.requantization.formula(bias.dtype))
+    yield Node(rescale, operands, (scaled,), node.layer)
     if scaled is not output:
         yield Node(Reshape(), (scaled,), (output,), node.layer)
 

@@ -8,7 +8,7 @@ import numpy as np
 from tinyq.errors import RequestError
 from tinyq.formats.scheme import Scheme
 from tinyq.formula.expression import Expr
-from tinyq.graph import Array, Graph, Node, Tensor, constant
+from tinyq.graph import Graph, Node, Tensor, constant
 from tinyq.layers.builder import Builder
 from tinyq.ops.convolution import Depthwise
 from tinyq.ops.fpreq import masked
@@ -16,7 +16,7 @@ from tinyq.ops.training.backward import FilterGradient
 from tinyq.ops.training.descent import Descent, mixed
 from tinyq.training.channels import join_channels, take_channels
 from tinyq.training.forward import Saved, float_filter, masked_node, quantized_filter
-from tinyq.training.gradients import input_gradient, like, passes_gradient, real, scaled
+from tinyq.training.gradients import Gradient, input_gradient, like, passes_gradient, real
 from tinyq.training.losses import add_loss
 from tinyq.training.parameters import Parameters, split_parameters
 from tinyq.training.trainee import Trainee, is_trainable
@@ -46,16 +46,19 @@ def training_graphs(trainee: Trainee, scheme: Scheme) -> TrainingGraphs:
             remedy = "train only the layers after it, with --update head or a scheme file"
             is_last = node in gradient_path(trainee, [trainee.head.layer.index])
             raise RequestError(f"{node.layer} blocks the gradient; {'end the model before it' if is_last else remedy}")
+    reached = {node.output for node in path}
     layers = {
-        node: split_parameters(node, node.layer.index in scheme.biases, scheme.weights.get(node.layer.index, 0))
+        node: split_parameters(
+            node, node.layer.index in scheme.biases, scheme.weights.get(node.layer.index, 0), node.inputs[0] in reached
+        )
         for node in path
         if is_trainable(node)
     }
-    trained = {node: layer for node, layer in layers.items() if layer.state}
+    trained = tuple(layer for layer in layers.values() if layer.state)
     steps = Tensor("steps", (1,), np.dtype(np.uint32), initial=np.zeros(1, np.uint32))
-    run = _run_graph(trainee.graph, trained)
+    run = _run_graph(trainee.graph, layers)
     train = _TrainingStep(trainee, path, layers).graph(steps)
-    return TrainingGraphs(trainee, scheme, run, train, tuple(trained.values()), steps)
+    return TrainingGraphs(trainee, scheme, run, train, trained, steps)
 
 
 def gradient_path(trainee: Trainee, trained: Iterable[int]) -> list[Node]:
@@ -67,12 +70,12 @@ def gradient_path(trainee: Trainee, trained: Iterable[int]) -> list[Node]:
     return [node for node in trainee.body if node.output in reached]
 
 
-def _run_graph(graph: Graph, trained: dict[Node, Parameters]) -> Graph:
+def _run_graph(graph: Graph, layers: dict[Node, Parameters]) -> Graph:
     b = Builder(graph.nodes[0].layer)
     for node in graph.nodes:
         b.layer = node.layer
-        if node in trained:
-            quantized_filter(b, trained[node], masked=False)
+        if node in layers:
+            quantized_filter(b, layers[node], masked=False)
         else:
             b.nodes.append(node)
     return Graph(tuple(b.nodes), graph.inputs, graph.outputs)
@@ -83,14 +86,14 @@ class _TrainingStep:
         self.trainee, self.path, self.layers = trainee, path, layers
         self.b = Builder(trainee.head.layer)
         self.saved: dict[Node, Saved] = {}
-        self.gradients: dict[Tensor, Tensor] = {}
+        self.gradients: dict[Tensor, Gradient] = {}
         self.wanted = {node.output for node in path}
         self.rate = Tensor("learning_rate", (1,), np.dtype(np.float32))
         self.key = Tensor("key", (1,), np.dtype(np.uint32))
 
     def graph(self, steps: Tensor) -> Graph:
         loss = add_loss(self.b, self.trainee, self._forward())
-        self.gradients[self.trainee.scores] = loss.gradient
+        self.gradients[self.trainee.scores] = Gradient(loss.gradient)
         self.b.map_several(lambda count: [count + 1, mixed(count)], [steps], [steps, self.key])
         for node in reversed(self.path):
             self.b.layer = node.layer
@@ -114,43 +117,47 @@ class _TrainingStep:
                 b.nodes.append(node)
         return b.map(lambda q: real(q, stored), [stored], scores)
 
-    def _backward(self, node: Node, gradient: Tensor) -> None:
+    def _backward(self, node: Node, incoming: Gradient) -> None:
         if node in self.layers:
-            self._through_filter(self.layers[node], gradient)
+            self._through_filter(self.layers[node], incoming)
             return
+        gradient = incoming.floats(self.b)
         if mask := self.saved[node].mask:
             gradient = self.b.map(masked, [gradient, mask], like(self.b, gradient))
         for index, tensor in enumerate(node.inputs):
             if tensor in self.wanted:
-                self._accumulate(tensor, input_gradient(self.b, node, index, gradient))
+                self._accumulate(tensor, Gradient(input_gradient(self.b, node, index, gradient)))
 
-    def _through_filter(self, layer: Parameters, gradient: Tensor) -> None:
-        """The bias comes first, so that a depthwise gradient can work in place. Weights change after they are read."""
+    def _through_filter(self, layer: Parameters, incoming: Gradient) -> None:
+        """Weights change only after the gradient has passed through them."""
         b, node, saved = self.b, layer.node, self.saved[layer.node]
-        is_head = node is self.trainee.head
-        gradient = scaled(b, gradient, constant("weight_scales", layer.weight_scales), saved.mask)
+        is_head, multipliers = node is self.trainee.head, layer.multipliers
+        gradient = incoming.narrowed(b, layer.narrowing, multipliers, saved.mask)
+
+        def descend(op: Descent, parameter: Tensor, values: Tensor, multipliers: Tensor, *more: Tensor) -> None:
+            operands = [parameter, values, gradient.unit, multipliers, self.rate, self.key, *more]
+            b.emit_several(op, operands, [parameter, b.temporary("squared_norm", (1,), np.float32)])
+
         if layer.bias.is_state:
-            self._descend(layer.bias_descent(is_head), layer.bias, gradient, layer.reciprocal_scales)
+            descend(layer.bias_descent(is_head), layer.bias, gradient.values, multipliers)
         by_channel = isinstance(node.op, Depthwise) and len(layer.parts) > 1
-        image, pieces = node.inputs[0], []
-        for part, part_input in zip(layer.parts, saved.part_inputs, strict=True):
-            channels = list(part.channels if by_channel else range(layer.bias.size))
-            if image in self.wanted or part.weights.is_state:
-                own = take_channels(b, gradient, channels, layer.bias.size)
-            if image in self.wanted:
-                pieces.append(b.emit(FilterGradient(part.filter), [own, part.weights], like(b, part_input)))
+        pieces = []
+        for part, image in zip(layer.parts, saved.part_inputs, strict=True):
+            channels = part.channels if by_channel else range(layer.bias.size)
+            if layer.passes_gradient or part.weights.is_state:
+                own = take_channels(b, gradient.values, channels, layer.bias.size)
+            if layer.passes_gradient:
+                pieces.append(b.emit(FilterGradient(part.filter), [own, part.weights], like(b, image, np.int32)))
             if part.weights.is_state:
-                op = layer.weight_descent(part, is_head)
-                self._descend(op, part.weights, own, layer.reciprocal_scales[channels], part_input)
+                own_multipliers = constant("multipliers", np.take(np.asarray(multipliers.data), channels))
+                descend(layer.weight_descent(part, is_head), part.weights, own, own_multipliers, image)
         if pieces:
-            self._accumulate(image, join_channels(b, pieces, [part.channels for part in layer.parts], image.shape))
+            sums = join_channels(b, pieces, [part.channels for part in layer.parts], node.inputs[0].shape)
+            self._accumulate(node.inputs[0], Gradient(sums, gradient.unit))
 
-    def _descend(self, op: Descent, parameter: Tensor, gradient: Tensor, reciprocals: Array, *more: Tensor) -> None:
-        operands = [parameter, gradient, constant("reciprocal_scales", reciprocals), self.rate, self.key, *more]
-        self.b.emit_several(op, operands, [parameter, self.b.temporary("gradient_digest", (1,), np.uint32)])
-
-    def _accumulate(self, tensor: Tensor, gradient: Tensor) -> None:
+    def _accumulate(self, tensor: Tensor, gradient: Gradient) -> None:
         """A tensor that several nodes read gets the sum of what each sends back."""
         if tensor in self.gradients:
-            gradient = self.b.map(Expr.__add__, [gradient, self.gradients[tensor]], like(self.b, tensor))
+            terms = [term.floats(self.b) for term in (gradient, self.gradients[tensor])]
+            gradient = Gradient(self.b.map(Expr.__add__, terms, like(self.b, tensor)))
         self.gradients[tensor] = gradient

@@ -1,7 +1,6 @@
 """The forward pass of the layers that training touches: parameters as state, and bitmasks of what was not clamped."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
@@ -12,10 +11,13 @@ from tinyq.integers import ceil_div
 from tinyq.layers.builder import Builder
 from tinyq.ops.convolution import Depthwise, Filter
 from tinyq.ops.elementwise import Bitmask, Map
-from tinyq.ops.fpreq import clamped_with_mask
+from tinyq.ops.fpreq import FloatRescale, wrapping_sum
 from tinyq.ops.pooling import Pool
+from tinyq.ops.training.backward import PlainFilter
 from tinyq.training.channels import join_channels, take_channels
-from tinyq.training.parameters import Parameters
+from tinyq.training.parameters import Parameters, Part
+
+_FEW_PIXELS = 36
 
 
 @dataclass(frozen=True)
@@ -29,16 +31,10 @@ class Saved:
 def quantized_filter(b: Builder, layer: Parameters, *, masked: bool) -> Saved:
     node = layer.node
     assert isinstance(node.op, Filter) and node.op.requantization
-    rule = node.op.requantization
     terms, part_inputs = _accumulate(b, layer)
-
-    def requantize(*operands: Expr) -> list[Expr]:
-        scaled = rule.scaled(_wrapping_sum(operands[:-1]), operands[-1])
-        value, mask = clamped_with_mask(scaled + rule.zero_point, rule.low, rule.high)
-        return [value, mask] if masked else [value]
-
     masks = [_bitmask(b, node.output)] if masked else []
-    b.map_several(requantize, [*terms, constant("multipliers", rule.operands["scale"])], [node.output, *masks])
+    rescale = FloatRescale(node.op.requantization, len(terms), is_masked=masked)
+    b.emit_several(rescale, [*terms, layer.multipliers], [node.output, *masks])
     return Saved(masks[0] if masked else None, part_inputs)
 
 
@@ -46,7 +42,7 @@ def float_filter(b: Builder, layer: Parameters, output: Tensor) -> Saved:
     """A head's real outputs. Clamping them to int8 would stop the gradient of a sample that is badly wrong."""
     terms, part_inputs = _accumulate(b, layer)
     scales = constant("scales", layer.weight_scales * np.float32(layer.input_scale))
-    b.map(lambda *operands: _wrapping_sum(operands[:-1]).cast(np.float32) * operands[-1], [*terms, scales], output)
+    b.map(lambda *operands: wrapping_sum(*operands[:-1]).cast(np.float32) * operands[-1], [*terms, scales], output)
     return Saved(None, part_inputs)
 
 
@@ -85,7 +81,7 @@ def _applies(term: Expr, primitive: primitives.Primitive) -> bool:
 def _accumulate(b: Builder, layer: Parameters) -> tuple[list[Tensor], tuple[Tensor, ...]]:
     """Terms that add up to the accumulators, and each part's input.
 
-    The bias is one of the terms and not an operand of the filters, so tuned kernels still serve the frozen weights.
+    The bias is one of the terms and not an operand of the filters, so that those need not know whether it changes.
     """
     node = layer.node
     assert isinstance(node.op, Filter)
@@ -95,12 +91,20 @@ def _accumulate(b: Builder, layer: Parameters) -> tuple[list[Tensor], tuple[Tens
     sums = []
     for part, image in zip(layer.parts, inputs, strict=True):
         width = len(part.channels) if by_channel else layer.bias.size
-        operands = [image, part.weights, constant("no_bias", np.zeros(width, np.int32))]
-        sums.append(b.emit(part.filter, operands, b.temporary("sums", (*shape[:-1], width), np.int32)))
+        output = b.temporary("sums", (*shape[:-1], width), np.int32)
+        if _stays_plain(layer, part):
+            sums.append(b.emit(PlainFilter(part.filter), [image, part.weights], output))
+        else:
+            no_bias = constant("no_bias", np.zeros(width, np.int32))
+            sums.append(b.emit(part.filter, [image, part.weights, no_bias], output))
     if by_channel:
         sums = [join_channels(b, sums, [part.channels for part in layer.parts], shape)]
     return [*sums, layer.bias], inputs
 
 
-def _wrapping_sum(terms: tuple[Expr, ...]) -> Expr:
-    return reduce(Expr.__add__, (term.cast(np.uint32) for term in terms)).cast(np.int32)
+def _stays_plain(layer: Parameters, part: Part) -> bool:
+    """A depthwise layer on a large image gains much from packing its few weights, so it keeps frozen ones twice."""
+    op, is_read = part.filter, layer.passes_gradient
+    if isinstance(op, Depthwise):
+        return op.multiplier == 1 and (part.weights.is_state or (is_read and op.window.output_pixels <= _FEW_PIXELS))
+    return part.weights.is_state or is_read

@@ -5,6 +5,7 @@ A gradient is taken with respect to a tensor's real values, and has the tensor's
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from tinyq.ops.elementwise import Leak, Map, ScaledProduct, Slopes
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, c_order_strides
 from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.reduction import Maximum, Sum
-from tinyq.ops.training.backward import FilterGradient, MaxPoolGradient, Scatter, shortened
+from tinyq.ops.training.backward import FilterGradient, MaxPoolGradient, Narrowing, Scatter, bits_for
 from tinyq.ops.window import Axis, Window
 from tinyq.training.trainee import is_trainable
 
 _SMALLEST_SLOPE = 2.0**-30  # so that no gradient becomes subnormal
 _ALL_BYTES = np.arange(256, dtype=np.uint8).view(np.int8)
+_ONE = constant("one", np.ones(1, np.float32))
 Slope = Callable[[Expr], Expr]
 
 
@@ -60,13 +62,22 @@ def real(stored: Expr, tensor: Tensor) -> Expr:
     return (stored.cast(np.int32) - tensor.quantization.zero_point).cast(np.float32) * tensor.quantization.scale
 
 
-def scaled(b: Builder, gradient: Tensor, factors: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The gradient times the factors, ready to be multiplied by weights or activations."""
+@dataclass(frozen=True)
+class Gradient:
+    """Float32 values; or integers, and the one float32 that each of them counts."""
 
-    def scale(g: Expr, factor: Expr, passes: Expr | None = None) -> Expr:
-        return shortened(g * factor, passes)
+    values: Tensor
+    unit: Tensor = _ONE
 
-    return b.map(scale, [gradient, factors, *([mask] if mask else [])], like(b, gradient))
+    def narrowed(self, b: Builder, op: Narrowing, scales: Tensor, mask: Tensor | None = None) -> "Gradient":
+        outputs = b.temporary("narrow_gradient", self.values.shape, np.int16), b.temporary("unit", (1,), np.float32)
+        return Gradient(*b.emit_several(op, [self.values, self.unit, scales, *([mask] if mask else [])], outputs))
+
+    def floats(self, b: Builder) -> Tensor:
+        if self.unit is _ONE:
+            return self.values
+        unit = b.reshape(self.unit, (1,) * len(self.values.shape))
+        return b.map(lambda g, unit: g.cast(np.float32) * unit, [self.values, unit], like(b, self.values))
 
 
 def input_gradient(b: Builder, node: Node, index: int, gradient: Tensor) -> Tensor:
@@ -75,8 +86,8 @@ def input_gradient(b: Builder, node: Node, index: int, gradient: Tensor) -> Tens
     return b.reshape(rule(b, node.op, node, index, gradient), node.inputs[index].shape)
 
 
-def like(b: Builder, tensor: Tensor) -> Tensor:
-    return b.temporary("gradient", tensor.shape, np.float32)
+def like(b: Builder, tensor: Tensor, dtype: type = np.float32) -> Tensor:
+    return b.temporary("gradient", tensor.shape, dtype)
 
 
 def _map(b: Builder, op: Map, node: Node, index: int, gradient: Tensor) -> Tensor:
@@ -151,14 +162,16 @@ def _max_pool(b: Builder, op: MaxPool, node: Node, index: int, gradient: Tensor)
 
 
 def _average_pool(b: Builder, op: AveragePool, node: Node, index: int, gradient: Tensor) -> Tensor:
-    """A depthwise filter of ones, and then a division by how many of a window's taps lie inside the image."""
+    """The pool is a depthwise filter of ones, and then a division by how many of its taps lie inside the image."""
     window = op.window
     counts = sum(window.tap_views(np.ones((1, math.prod(node.inputs[0].shape)), np.float32), 0))
     shares = constant("shares", np.float32(1) / np.asarray(counts)[..., :1])
     pixels = b.reshape(gradient, (*shares.shape[:-1], window.channels))
     ones = constant("ones", np.ones((1, window.y.kernel, window.x.kernel, window.channels), np.int8))
-    spread = FilterGradient(Depthwise(window, 0, None))
-    return b.emit(spread, [scaled(b, pixels, shares), ones], like(b, node.inputs[0]))
+    shared = Gradient(b.map(Expr.__mul__, [pixels, shares], like(b, pixels)))
+    narrow = shared.narrowed(b, Narrowing(bits_for(window.taps)), _ONE)
+    sums = b.emit(FilterGradient(Depthwise(window, 0, None)), [narrow.values, ones], like(b, node.inputs[0], np.int32))
+    return Gradient(sums, narrow.unit).floats(b)
 
 
 _RULES: dict[type, Callable[[Builder, Any, Node, int, Tensor], Tensor]] = {

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from tinyq.errors import RequestError
 from tinyq.graph import Array, Node, Tensor, constant
 from tinyq.ops.convolution import Convolution, Depthwise, Filter
+from tinyq.ops.training.backward import Narrowing, bits_for, group_count
 from tinyq.ops.training.descent import BiasDescent, WeightDescent
 
-# A channel with a smaller scale is dead, and its reciprocal could overflow; it is left as it is.
-_SMALLEST_SCALE = 2.0**-40
-_WEIGHT_LIMIT = 127
 _BIAS_LIMIT = 1 << 30  # leaves room for the products in an int32
 _HIDDEN_GRADIENT_UNITS = 2
 
@@ -34,6 +33,7 @@ class Parameters:
     node: Node
     parts: tuple[Part, ...]
     bias: Tensor
+    passes_gradient: bool  # to an earlier layer, so that the backward pass reads its weights
 
     @property
     def state(self) -> list[Tensor]:
@@ -50,19 +50,40 @@ class Parameters:
         return np.full(self.bias.size, self.node.inputs[1].quantization.scales, np.float32)
 
     @property
-    def reciprocal_scales(self) -> Array:
-        scales = self.weight_scales
-        return np.divide(np.float32(1), scales, out=np.zeros_like(scales), where=scales >= _SMALLEST_SCALE)
+    def output_scale(self) -> float:
+        assert self.node.output.quantization
+        return self.node.output.quantization.scale
+
+    @cached_property
+    def multipliers(self) -> Tensor:
+        """The forward pass's table, which the backward pass reads too."""
+        assert isinstance(self.node.op, Filter) and self.node.op.requantization
+        return constant("multipliers", np.resize(self.node.op.requantization.operands["scale"], self.bias.size))
+
+    @property
+    def to_scale(self) -> float:
+        """Takes a channel's multiplier to its weights' scale."""
+        return self.output_scale / self.input_scale
+
+    @property
+    def narrowing(self) -> Narrowing:
+        """Keeps as many bits as leave every sum of the backward pass within an int32."""
+        layer = self.node.op
+        assert isinstance(layer, Filter)
+        to_input = 128 * layer.window.taps * self.bias.size // group_count(layer)
+        to_weight = 255 * layer.window.output_pixels
+        return Narrowing(bits_for(max(to_input, to_weight)), self.to_scale)
 
     def bias_descent(self, is_head: bool) -> BiasDescent:
-        assert self.bias.initial is not None and self.node.output.quantization
+        assert self.bias.initial is not None
         limit = min(max(_BIAS_LIMIT, *map(abs, self.bias.initial.tolist())), 2**31 - 1)
-        norm = 1 if is_head else _largest_norm(self.node.output.quantization.scales, self.bias.size)
-        return BiasDescent(self.parts[0].filter, self.input_scale, limit, norm, stream=2 * self.node.layer.index)
+        norm = 1 if is_head else _largest_norm([self.output_scale], self.bias.size)
+        stream = 2 * self.node.layer.index
+        return BiasDescent(self.parts[0].filter, self.input_scale, self.to_scale, norm, stream, limit)
 
     def weight_descent(self, part: Part, is_head: bool) -> WeightDescent:
         norm = 1 if is_head else _largest_norm(self.weight_scales.tolist(), part.weights.size)
-        return WeightDescent(part.filter, self.input_scale, _WEIGHT_LIMIT, norm, stream=2 * self.node.layer.index + 1)
+        return WeightDescent(part.filter, self.input_scale, self.to_scale, norm, 2 * self.node.layer.index + 1)
 
     def whole_weights(self, state: dict[Tensor, Array]) -> Array:
         weights = np.array(self.node.inputs[1].data)
@@ -78,7 +99,7 @@ def _largest_norm(units: Sequence[float], count: int) -> float:
     return min(1, max(_HIDDEN_GRADIENT_UNITS * math.sqrt(mean_square * count), 2**-20))
 
 
-def split_parameters(node: Node, trains_bias: bool, share: float) -> Parameters:
+def split_parameters(node: Node, trains_bias: bool, share: float, passes_gradient: bool) -> Parameters:
     """Trains the weights of that share of the input channels: those whose real weights have the largest norm."""
     op, (_, weights, bias) = node.op, node.inputs
     assert isinstance(op, Convolution | Depthwise) and weights.data is not None and bias.data is not None
@@ -95,9 +116,8 @@ def split_parameters(node: Node, trains_bias: bool, share: float) -> Parameters:
         raw = replace(op, window=replace(op.window, channels=len(own)), requantization=None)
         return Part(tuple(own), raw, tensor("weights", np.ascontiguousarray(data), trained))
 
-    whole = Parameters(
-        node, (part(list(range(channels)), weights.data, count > 0),), tensor("bias", bias.data.ravel(), trains_bias)
-    )
+    everything = part(list(range(channels)), weights.data, count > 0)
+    whole = Parameters(node, (everything,), tensor("bias", bias.data.ravel(), trains_bias), passes_gradient)
     if count in (0, channels):
         return whole
     if weights.shape[-1] != channels:

@@ -13,6 +13,7 @@ from tinyq.backends.portable import (
     fft,
     filters,
     float_filters,
+    float_rescale,
     indexing,
     movement,
     packed_filters,
@@ -26,6 +27,7 @@ from tinyq.ops.convolution import Filter
 from tinyq.ops.detection import Detections
 from tinyq.ops.elementwise import Map
 from tinyq.ops.float_filter import FloatFilter
+from tinyq.ops.fpreq import FloatRescale
 from tinyq.ops.indexing import Pick, PutChannels, TopK
 from tinyq.ops.movement import Concatenate, Pad, Push, Reshape, Strided, Take
 from tinyq.ops.pooling import Pool
@@ -66,6 +68,8 @@ def kernels(node: Node, target: Target) -> list[Kernel]:
         return [*packed_filters.kernels(node), *(kernel.slowed(_ARMV6_M_SLOWNESS) for kernel in plain)]
     if isinstance(node.op, FloatFilter):
         return float_filters.kernels(node, node.op)
-    if offers := backward.kernels(node):
+    if isinstance(node.op, FloatRescale):
+        return [*float_rescale.kernels(node, node.op), elementwise.kernel(node)]
+    if offers := backward.kernels(node, target):
         return offers
     return [generate(node) for family, generate in _GENERATORS.items() if isinstance(node.op, family)]

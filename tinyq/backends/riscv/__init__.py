@@ -9,6 +9,7 @@ from tinyq.backends.riscv.movement import movement_kernels
 from tinyq.backends.riscv.pooling import pool_kernels
 from tinyq.backends.riscv.reductions import reduction_kernels
 from tinyq.backends.riscv.resampling import bilinear_kernels
+from tinyq.backends.riscv.training import training_kernels
 
 GENERATORS: tuple[Generator, ...] = (
     convolution_kernels,
@@ -20,4 +21,5 @@ GENERATORS: tuple[Generator, ...] = (
     bilinear_kernels,
     pool_kernels,
     movement_kernels,
+    training_kernels,
 )

@@ -8,6 +8,7 @@ from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
 from tinyq.backends.arm.dsp.long_convolution import long_convolution_kernels
 from tinyq.backends.arm.dsp.maps import map_kernels
 from tinyq.backends.arm.dsp.pooling import pool_kernels, sum_kernels
+from tinyq.backends.arm.dsp.training import training_kernels
 from tinyq.backends.arm.dsp.winograd import winograd_kernels
 from tinyq.backends.kernel import Generator
 
@@ -22,4 +23,5 @@ GENERATORS: tuple[Generator, ...] = (
     map_kernels,
     pool_kernels,
     sum_kernels,
+    training_kernels,
 )

@@ -1,61 +1,38 @@
-"""A filter's shape as C data, so that layers share the code of their backward pass."""
+"""Walks the pixels at which one tap of a window lies inside the image."""
 
-from tinyq.codegen.unit import SELF, Unit, initializer
-from tinyq.ops.convolution import Filter
-from tinyq.ops.training.backward import group_count
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from tinyq.codegen.text import block, loop
+from tinyq.codegen.unit import Unit
 from tinyq.ops.window import Axis, Window
 
-_TAP = f"""
-/* The rectangle of output pixels for which a tap lies inside the image: its first pixel, and the pixel read there. */
-typedef struct {{
-    int32_t output, input, rows, columns;
-}} {SELF};"""
 
+def each_tap_row(unit: Unit, window: Window, statements: Callable[[int], str]) -> str:
+    """C for each run of outputs in a row that `tap` serves. `statements` is given the run's length.
 
-def tap_type(unit: Unit) -> str:
-    return unit.define("tap_t", _TAP)
-
-
-def filter_type(unit: Unit) -> str:
-    text = f"""
-typedef struct {{
-    const {tap_type(unit)} *taps;
-    int32_t tap_count, groups;
-    int32_t input_channels, input_pixels, input_row_step, input_column_step; /* steps are in pixels */
-    int32_t output_channels, output_pixels, output_row_step;
-}} {SELF};"""
-    return unit.define("filter_t", text)
-
-
-def filter_pointer(unit: Unit, layer: Filter, output_channels: int) -> str:
-    window = layer.window
+    They know the run's first output pixel as `written`, and the input pixel that the tap reads there as `read`.
+    """
     y, x = window.y, window.x
-    rectangles = initializer("{" + ", ".join(map(str, tap)) + "}" for tap in _rectangles(window))
-    fields = (
-        unit.define("taps", f"static const {tap_type(unit)} {SELF}[] = {{\n{rectangles}\n}};"),
-        window.taps,
-        group_count(layer),
-        window.channels,
-        y.size * x.size,
-        y.stride * x.size,
-        1 if window.is_pointwise else x.stride,
-        output_channels,
-        window.output_pixels,
-        x.output_size,
-    )
-    return "&" + unit.define("filter", f"static const {filter_type(unit)} {SELF} = {{{', '.join(map(str, fields))}}};")
-
-
-def _rectangles(window: Window) -> list[tuple[int, int, int, int]]:
     if window.is_pointwise:
-        return [(0, 0, 1, window.output_pixels)]
-    return [
-        (top * window.x.output_size + left, row * window.x.size + column, rows, columns)
-        if rows and columns
-        else (0, 0, 0, 0)
-        for top, row, rows in _runs(window.y)
-        for left, column, columns in _runs(window.x)
+        return f"const int32_t written = 0, read = 0;\n{statements(window.output_pixels)}"
+    rectangles = [
+        (top * x.output_size + left, row * x.size + column, rows, columns)
+        for top, row, rows in _runs(y)
+        for left, column, columns in _runs(x)
     ]
+    lengths = sorted({columns for *_, columns in rectangles} - {0}) or [1]
+    body = f"""const int32_t written = rectangle[0] + row * {x.output_size};
+const int32_t read = rectangle[1] + row * {y.stride * x.size};
+{by_count("rectangle[3]", {length: statements(length) for length in lengths})}"""
+    return f"""/* Where the tap is inside: the first output pixel, the pixel read there, rows and columns. */
+const int32_t *rectangle = {unit.constant("rectangles", np.array(rectangles, np.int32))} + 4 * tap;
+{loop("int32_t row = 0; row < rectangle[2]; row++", body)}"""
+
+
+def by_count(count: str, statements: Mapping[int, str]) -> str:
+    return " else ".join(block(f"if ({count} == {value})", text) for value, text in statements.items())
 
 
 def _runs(axis: Axis) -> list[tuple[int, int, int]]:
