@@ -78,7 +78,17 @@ def test_pixels_further_apart_than_an_offset_reaches():
     run(bench)
 
 
-def test_multiplies_make_up_much_of_the_work():
+def test_windows_too_long_for_a_low_overhead_loop():
+    bench = new_bench(1)
+    for family, channels in ((Depthwise, 136), (Convolution, 42)):
+        window = Window(same_axis(14, 14), same_axis(14, 14), channels)
+        node = filter_node(bench.rng, family, window, channels, 7)
+        bench.add(node, bench.offers(node)[0], [range(14)])
+    assert bench.payload().files["entry.c"].count("subs lr, lr") >= 2
+    run(bench)
+
+
+def test_instructions_for_each_product():
     bench, window = new_bench(0), Window(same_axis(12, 3), same_axis(12, 3), 32)
     for family in (Convolution, Depthwise):
         node = filter_node(bench.rng, family, window, 32, -128, (relu(np.full(32, 1e-3)), np.zeros(32, np.int32)))

@@ -18,7 +18,7 @@ from tinyq.backends.arm.registers import LOW, OutOfRegisters, lifetimes
 from tinyq.codegen.assembly import naked_function
 
 VECTOR_BYTES = 16
-LONGEST_LOOP = 1000  # instructions that a low-overhead loop can jump back over
+_LONGEST_LOOP = 1000  # instructions that a low-overhead loop can jump back over
 _VECTORS = tuple(f"q{number}" for number in range(8))
 _SCALARS = (*LOW, "r12", "r8", "r10", "r11", "lr")  # never the platform's register
 _EVEN = ("r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr")
@@ -26,6 +26,10 @@ _LETTERS = {1: "b", 2: "h", 4: "w"}
 _ACCESS = re.compile(r"v(?:ldr|str)([bhw])t?\..*")
 _RESIZING = re.compile(r"v(?:ldr|str)(bt?\.[su]?(16|32)|ht?\.[su]?32)")
 _CALL_CYCLES, _GATHER_CYCLES = 6, 4
+
+
+class LoopTooLong(Exception):
+    """Only a low-overhead loop can be tail-predicated, and it cannot reach back that far."""
 
 
 class Vector(Register):
@@ -115,11 +119,17 @@ class VectorWriter(ThumbWriter):
             return
         start = self.constant(count) if isinstance(count, int) else count
         counter = self.op(f"dlstp.{8 * lane_bytes}" if lane_bytes else "dls", start)
-        outer = self._loops
+        outer, first = self._loops, len(self._code)
         self.effect(f"{len(outer) + 1}:")
         self._loops = (*outer, Loop(trips))
         yield
-        self.effect("letp" if lane_bytes else "le", counter, f"{len(outer) + 1}b")
+        if len(self._code) - first <= _LONGEST_LOOP:
+            self.effect("letp" if lane_bytes else "le", counter, f"{len(outer) + 1}b")
+        elif lane_bytes:
+            raise LoopTooLong
+        else:
+            self.op("subs", counter, 1, into=counter)
+            self.effect("bne", f"{len(outer) + 1}b")
         self._loops = outer
 
     def finish(self) -> Assembled:

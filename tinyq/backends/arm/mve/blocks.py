@@ -102,12 +102,8 @@ class Blocks:
     def code_bytes(self) -> int:
         return _DRIVER_BYTES + _STAGING_BYTES * self.is_staged
 
-    def pixels(self, band_rows: int) -> int:
-        """In the band's largest block."""
-        return min(self.rows, band_rows * self.row_pixels) * self.columns
-
     def staged_bytes(self, band_rows: int) -> int:
-        rows = self._input_rows(self.pixels(band_rows) // self.columns)
+        rows = self._input_rows(min(self.rows, band_rows * self.row_pixels))
         return round_up(rows * self.pitch + VECTOR_BYTES * self.reads_beyond) * self.is_staged
 
     def _input_rows(self, rows: int) -> int:

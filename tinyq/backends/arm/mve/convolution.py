@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
-from tinyq.backends.arm.mve.assembler import LONGEST_LOOP, VECTOR_BYTES, VectorWriter
+from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, VectorWriter
 from tinyq.backends.arm.mve.blocks import Blocks, vectors
 from tinyq.backends.arm.mve.finishing import HALVES, SUM_BYTES, FilterLayer, filter_layer
 from tinyq.backends.arm.mve.products import Tile, multiply
@@ -20,7 +20,7 @@ from tinyq.ops.convolution import Convolution
 from tinyq.targets import Target
 
 _UNROLLS = (8, 1)
-_MOST_SCATTERED_STEPS = 48  # which are all spelled out
+_MOST_SCATTERED_STEPS, _MOST_GATHERED_VECTORS = 48, 600  # which are all spelled out
 _BLOCK_PIXELS = (64, 16, 4)
 
 
@@ -47,7 +47,7 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         reads = tuple(start + first for start in starts for first, _ in pieces)
         tile = Tile(finish, size, own_lanes, reads, blocks.line_step, blocks.pixel_bytes // finish.parts % 4 == 0, 0)
         yield from offers(tile, tuple(count // size for _, count in pieces) * len(starts), False)
-    if 5 * len(starts) * vectors(run_bytes) < LONGEST_LOOP:
+    if len(starts) * vectors(run_bytes) <= _MOST_GATHERED_VECTORS:
         reads = tuple(range(0, depth_bytes, VECTOR_BYTES))
         yield from offers(Tile(finish, size, lanes, reads, VECTOR_BYTES * len(reads), True, 0), (), True)
 

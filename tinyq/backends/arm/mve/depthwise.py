@@ -11,7 +11,7 @@ import numpy as np
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.dsp.calls import layer_table
 from tinyq.backends.arm.instructions import Address, Register
-from tinyq.backends.arm.mve.assembler import LONGEST_LOOP, VECTOR_BYTES, VectorWriter
+from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, VectorWriter
 from tinyq.backends.arm.mve.blocks import Blocks
 from tinyq.backends.arm.mve.finishing import GROUP, PARAMETERS, SUM_BYTES, FilterLayer, Finish, each_group, filter_layer
 from tinyq.backends.arm.mve.quads import quad_kernels
@@ -22,7 +22,7 @@ from tinyq.ops.convolution import Depthwise
 from tinyq.targets import Target
 
 _HELD = 3  # taps whose weights stay in registers
-_TAP_INSTRUCTIONS = 8  # at most
+_MOST_TAPS = 256  # which are all spelled out
 _BLOCK_PIXELS = (64, 8)
 
 
@@ -32,7 +32,7 @@ def depthwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     finish, multiplier = layer.finish, node.op.multiplier
     is_ragged = finish.channels % GROUP > 0 and multiplier == 1
     blocks = Blocks(layer.window, layer.input_bytes, layer.zero_point, finish.pixel_bytes, is_ragged)
-    if (layer.window.taps + 1) * _TAP_INSTRUCTIONS < LONGEST_LOOP and (multiplier == 1 or blocks.pixel_bytes < 2**16):
+    if layer.window.taps <= _MOST_TAPS and (multiplier == 1 or blocks.pixel_bytes < 2**16):
         yield from (_offer(layer, sized, multiplier) for sized in blocks.sizes(*_BLOCK_PIXELS))
     if multiplier == 1:
         yield from quad_kernels(layer)

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.instructions import Address, Register
-from tinyq.backends.arm.mve.assembler import LONGEST_LOOP, VectorWriter
+from tinyq.backends.arm.mve.assembler import LoopTooLong, VectorWriter
 from tinyq.backends.arm.mve.lowering import LOADS, UPDATES, lower
 from tinyq.backends.arm.registers import OutOfRegisters
 from tinyq.backends.kernel import Kernel
@@ -25,15 +25,12 @@ from tinyq.targets import Target
 
 _LANES = 4
 _HELD = ((7, 8), (5, 5), (3, 5), (2, 3), (1, 3), (0, 3), (0, 0))  # vectors and scalars to keep, in the order tried
-_STEP_INSTRUCTIONS = 3  # with the constants that a step needs, on average at most
 _SCALAR_LOADS = dict(zip(LOADS.values(), ("ldrsb", "ldrb", "ldrsh", "ldrh", "ldr", "ldr"), strict=True))
 
 
 def map_kernels(node: Node, core: Target) -> Iterator[Kernel]:
-    if not isinstance(node.op, Map) or not (lowered := lower(node.op.formula)):
-        return
-    if len(lowered[0].steps) * _STEP_INSTRUCTIONS < LONGEST_LOOP:
-        with suppress(OutOfRegisters):
+    if isinstance(node.op, Map) and (lowered := lower(node.op.formula)):
+        with suppress(OutOfRegisters, LoopTooLong):
             yield MapOffer(node, core, *lowered, 1, _map_function).kernel("helium map")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.dsp.calls import call_to
-from tinyq.backends.arm.mve.assembler import LONGEST_LOOP, VECTOR_BYTES, VectorWriter
+from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, VectorWriter
 from tinyq.backends.arm.mve.blocks import Blocks, vectors
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import at
@@ -17,14 +17,14 @@ from tinyq.ops.pooling import MaxPool, Pool
 from tinyq.ops.reduction import Maximum, Sum
 from tinyq.targets import Target
 
-_TAP_INSTRUCTIONS = 4  # at most
+_MOST_TAPS = 160  # which are all spelled out, within the reach of a low-overhead loop
 _LINE_PIXELS = 1 << 16, 8
 _MOST_RECIPROCALS = 1024
 
 
 def pool_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op, size = node.op, node.output.dtype.itemsize
-    if not isinstance(op, Pool) or (op.window.taps + 2) * _TAP_INSTRUCTIONS > LONGEST_LOOP:
+    if not isinstance(op, Pool) or op.window.taps > _MOST_TAPS:
         return
     window, is_maximum = op.window, isinstance(op, MaxPool)
     # A rounding product with a reciprocal that is a little too large takes ties away from zero, as an average must. It
