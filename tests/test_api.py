@@ -18,6 +18,7 @@ def test_the_public_names_are_functions_and_one_error():
         "inspect",
         "load",
         "profile",
+        "quantize",
         "run",
         "train",
         "verify",

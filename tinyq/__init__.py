@@ -13,11 +13,25 @@ if TYPE_CHECKING:
     from tinyq.workflows.flash import flash
     from tinyq.workflows.inspect import inspect
     from tinyq.workflows.profile import profile
+    from tinyq.workflows.quantize import quantize
     from tinyq.workflows.run import run
     from tinyq.workflows.train import train
     from tinyq.workflows.verify import verify
 
-__all__ = ["Error", "compare", "convert", "features", "flash", "inspect", "load", "profile", "run", "train", "verify"]
+__all__ = [
+    "Error",
+    "compare",
+    "convert",
+    "features",
+    "flash",
+    "inspect",
+    "load",
+    "profile",
+    "quantize",
+    "run",
+    "train",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -8,6 +8,8 @@ from tinyq.errors import RequestError
 OPTIMIZATIONS = ("speed", "ram", "flash")
 BOUNDARIES = ("model", "int8")
 LAYOUTS = ("model", "nhwc")
+ACTIVATION_TYPES = ("int8", "int16")
+WEIGHT_TYPES = ("int8", "int4")
 ROUNDINGS = ("tflm", "tflite-runtime", "litert", "fpreq")
 FORMATS = ("c", "cmake", "zephyr", "arduino")
 LOSSES = ("cross-entropy", "mse", "binary")

@@ -16,6 +16,7 @@ from tinyq.errors import Error, ModelWarning, ToolError
 # Each is the function of its own name in the module of its own name, which is imported only when it is called for.
 COMMANDS = {
     "demo": "Convert, build, run and verify the packaged example.",
+    "quantize": "Make an integer model of a float one.",
     "inspect": "Show a model's layers, RAM and flash, or what blocks it.",
     "convert": "Write a model as C.",
     "run": "Compute a model's outputs, and its accuracy.",

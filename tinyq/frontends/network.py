@@ -7,16 +7,18 @@ Steps have the kinds, operands and options of TFLite's operators, so images are 
 - ROUND_TO rounds real values to those that an int8 with this `quantization` stands for.
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tinyq.graph import Layer, Tensor, constant
-from tinyq.layers.builder import broadcast_shape, check_shape
+from tinyq.graph import Array, Layer, Tensor, constant
+from tinyq.layers.builder import MAX_RANK, broadcast_shape, check_shape
+from tinyq.layers.movement import with_axis
 
 FILTERS = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"})
 RECTIFIERS = frozenset({"RELU", "RELU6", "RELU_N1_TO_1"})
@@ -30,14 +32,13 @@ SELECTIONS = frozenset({
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A filter's inputs are always its source, weights and bias. Steps with one `role` are turns of one loop."""
+    """A filter's inputs are always its source, weights and bias."""
 
     kind: str
     inputs: tuple[Tensor, ...]
     output: Tensor
     options: Mapping[str, Any]
     layer: Layer
-    role: Hashable = None
 
     @property
     def source(self) -> Tensor:
@@ -79,6 +80,17 @@ class Network:
                 kept.append(step)
         return Network(tuple(reversed(kept)), self.inputs, self.outputs)
 
+    def rewritten(self, rule: Callable[["Recorder", Step], Tensor | None]) -> "Network":
+        """The rule sees each step with its new inputs. It gives what stands in for the output, or None to keep it."""
+        r, new = Recorder(Layer(0, "", "")), dict[Tensor, Tensor]()
+        for old in self.steps:
+            r.layer, step = old.layer, replace(old, inputs=tuple(new.get(tensor, tensor) for tensor in old.inputs))
+            if result := rule(r, step):
+                new[step.output] = result
+            else:
+                r.steps.append(old if old.inputs == step.inputs else step)
+        return replace(self, outputs=tuple(new.get(tensor, tensor) for tensor in self.outputs)).with_steps(r.steps)
+
 
 def floats(values: ArrayLike, name: str = "constant") -> Tensor:
     return constant(name, np.array(values, np.float32, order="C"))
@@ -86,6 +98,27 @@ def floats(values: ArrayLike, name: str = "constant") -> Tensor:
 
 def integers(values: ArrayLike) -> Tensor:
     return constant("integers", np.array(values, np.int32, order="C"))
+
+
+def content(tensor: Tensor) -> Hashable:
+    """The same for equal constants."""
+    return tensor.shape, tensor.dtype, tensor.quantization, sha256(np.asarray(tensor.data).tobytes()).digest()
+
+
+def as_transpose(places: Array) -> tuple[list[int], list[int]] | None:
+    """The shape and permutation, with the fewest axes, of a transpose that reads these places in turn."""
+    runs: list[tuple[int, int]] = []  # the stride and length of each output axis
+    places = places.ravel()
+    while len(places) > 1:
+        stride = int(places[1])
+        breaks = np.flatnonzero(np.diff(places) != stride)
+        length = int(breaks[0]) + 1 if len(breaks) else len(places)
+        if len(places) % length or (np.diff(places.reshape(-1, length)) != stride).any():
+            return None
+        runs.insert(0, (stride, length))
+        places = places[::length]
+    in_memory = sorted(runs, reverse=True)
+    return ([length for _, length in in_memory], list(map(in_memory.index, runs))) if len(runs) < MAX_RANK else None
 
 
 @dataclass
@@ -141,6 +174,15 @@ class Recorder:
         if fill == 0:
             return self.add("PAD", [tensor, integers(widths)], shape)
         return self.add("PADV2", [tensor, integers(widths), floats([fill])], shape)
+
+    def gather(self, tensor: Tensor, axis: int, picks: Sequence[int]) -> Tensor:
+        if len(picks) == 1:
+            return self.slice(tensor, {axis: range(picks[0], picks[0] + 1)})
+        return self.add("GATHER", [tensor, integers(picks)], with_axis(tensor.shape, axis, len(picks)), axis=axis)
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        shape = with_axis(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        return self.add("CONCATENATION", parts, shape, axis=axis) if parts[1:] else parts[0]
 
     def dense(self, source: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
         units = weights.shape[0]

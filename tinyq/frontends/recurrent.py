@@ -1,7 +1,7 @@
 """Recurrent layers as steps, unrolled over time. Every turn shares the weights, and no state outlives a run."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tinyq.frontends.network import Recorder
 from tinyq.graph import Tensor
@@ -65,11 +65,9 @@ class Elman:
 def unroll(r: Recorder, cell: Cell, sequence: Tensor, state: State, *, backward: bool = False) -> tuple[Tensor, State]:
     """The sequence is (turns, batch, depth). Gives the hidden states in the sequence's order, and the last state."""
     turns, batch, depth = sequence.shape
-    rows, loop, history = r.reshape(sequence, (turns * batch, depth)), len(r.steps), {}
+    rows, history = r.reshape(sequence, (turns * batch, depth)), {}
     for turn in range(turns)[:: -1 if backward else 1]:
-        first = len(r.steps)
         state = cell(r, r.slice(rows, {0: range(turn * batch, (turn + 1) * batch)}), state)
-        r.steps[first:] = [replace(step, role=(loop, place)) for place, step in enumerate(r.steps[first:])]
         history[turn] = state[0]
     parts = [history[turn] for turn in range(turns)]
     return r.add("PACK", parts, (turns, *state[0].shape), axis=0, values_count=turns), state

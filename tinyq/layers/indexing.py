@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, clamp, select
+from tinyq.formula.expression import Expr, clamp, lookup, select
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import require
 from tinyq.layers.builder import LARGEST_FOLD, Builder, Output, resolve_axis
@@ -44,6 +44,9 @@ def gather(b: Builder, source: Tensor, picks: Tensor, wanted: Output, *, axis: i
         require(low >= 0 and high < size, f"indices lie within an axis of {size}", f"{low} to {high}")
         if batch == 1 and picks.size <= LARGEST_FOLD:
             return take_along_axes(b, source, {axis: picks.data.ravel().tolist()}, output)
+    if source.data is not None and source.size == size <= LARGEST_FOLD and output.shape == picks.shape:
+        table = source.data.ravel()  # as a formula, it can merge with those that made the indices
+        return b.map(lambda index: lookup(table, _inside(index, size)), [picks], output)
     if batch == 1:
         return b.emit(Pick(outer, size, source.size // outer // size), [source, picks], output)
     starts = b.constant("starts", np.arange(0, outer * size, size, dtype=np.int32).reshape(batch, -1, 1))

@@ -10,8 +10,8 @@ import numpy as np
 
 from tinyq.formula import float_math
 from tinyq.formula.expression import Expr, clamp, maximum, select
-from tinyq.frontends.network import floats, integers
-from tinyq.frontends.onnx.layout import View, as_transpose, laid_out
+from tinyq.frontends.network import as_transpose, floats, integers
+from tinyq.frontends.onnx.layout import View, laid_out
 from tinyq.frontends.onnx.scope import Call, Known, Translate, Value
 from tinyq.layers.blockers import REPLACE_LAYER, require
 from tinyq.layers.builder import resolve_axis

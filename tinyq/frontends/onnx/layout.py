@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tinyq.frontends.network import Recorder
+from tinyq.frontends.network import Recorder, as_transpose
 from tinyq.graph import Array, Quantization, Shape, Tensor
-from tinyq.layers.builder import MAX_RANK
 
 Axes = tuple[int, ...]
 
@@ -67,22 +66,6 @@ class View:
 
 def channels_last(rank: int) -> Axes:
     return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
-
-
-def as_transpose(places: Array) -> tuple[list[int], list[int]] | None:
-    """The shape and permutation, with the fewest axes, of a transpose that reads these places in turn."""
-    runs: list[tuple[int, int]] = []  # the stride and length of each output axis
-    places = places.ravel()
-    while len(places) > 1:
-        stride = int(places[1])
-        breaks = np.flatnonzero(np.diff(places) != stride)
-        length = int(breaks[0]) + 1 if len(breaks) else len(places)
-        if len(places) % length or (np.diff(places.reshape(-1, length)) != stride).any():
-            return None
-        runs.insert(0, (stride, length))
-        places = places[::length]
-    in_memory = sorted(runs, reverse=True)
-    return ([length for _, length in in_memory], list(map(in_memory.index, runs))) if len(runs) < MAX_RANK else None
 
 
 def transposed(r: Recorder, view: View, axes: Sequence[int]) -> View:

@@ -84,20 +84,16 @@ def gather(call: Call) -> View:
         inputs = [table.tensor(f"{call.r.layer.name}/table"), laid_out(call.r, call.view(1))]
         return View.of(call.r.add("GATHER", inputs, shape, axis=axis))
     indices = np.arange(table.shape[axis])[call.integers(1, "indices")]
-    if len(indices) == 1:
-        return _sliced(call, {axis: range(indices[0], indices[0] + 1)}).reshaped(shape)
     axes = table.cheapest_axes()
     source, own = laid_out(call.r, table, axes), axes.index(axis)
-    picked = call.r.add("GATHER", [source, integers(indices)], with_axis(source.shape, own, len(indices)), axis=own)
-    return View.of(picked, axes).reshaped(shape)
+    return View.of(call.r.gather(source, own, indices.tolist()), axes).reshaped(shape)
 
 
 def concatenate(call: Call) -> View:
     values = [value for value in call.inputs if value and math.prod(value.shape)]
     axes = max((v for v in values if isinstance(v, View)), key=lambda view: view.tensor.size).cheapest_axes()
     parts, own = [call.laid_out(value, axes) for value in values], axes.index(call.axis())
-    shape = with_axis(parts[0].shape, own, sum(part.shape[own] for part in parts))
-    return View.of(call.r.add("CONCATENATION", parts, shape, axis=own), axes)
+    return View.of(call.r.concatenate(parts, own), axes)
 
 
 def expand(call: Call) -> View:
@@ -127,8 +123,7 @@ def pad(call: Call) -> View:
     if mode == "reflect":
         return View.of(call.r.add("MIRROR_PAD", [tensor, integers(own)], shape, mode="REFLECT"), axes)
     for axis in np.flatnonzero(np.any(own, axis=1)).tolist():
-        picks = integers(np.pad(range(tensor.shape[axis]), own[axis], mode))
-        tensor = call.r.add("GATHER", [tensor, picks], with_axis(tensor.shape, axis, picks.size), axis=axis)
+        tensor = call.r.gather(tensor, axis, np.pad(range(tensor.shape[axis]), own[axis], mode).tolist())
     return View.of(tensor, axes)
 
 
@@ -197,5 +192,5 @@ def resize(call: Call) -> View:
     if picks == [np.arange(size).repeat(ceil_div(count, size)).tolist() for size, count, _ in sides]:
         return from_image(call, call.r.add("RESIZE_NEAREST_NEIGHBOR", [tensor, integers(counts)], shape))
     for axis, own in enumerate(picks, 1):
-        tensor = call.r.add("GATHER", [tensor, integers(own)], with_axis(tensor.shape, axis, len(own)), axis=axis)
+        tensor = call.r.gather(tensor, axis, own)
     return from_image(call, tensor)

@@ -72,8 +72,7 @@ def _recurrent(make_cell: Callable[[Call, _Part, int], Cell], states: int) -> Tr
         def joined(parts: tuple[Tensor, ...]) -> View:
             """Directions lie beside the units, as the layer after a bidirectional one reads them."""
             *outer, _ = parts[0].shape
-            both = r.add("CONCATENATION", parts, (*outer, 2 * units), axis=len(outer)) if parts[1:] else parts[0]
-            view = View.of(both).reshaped((*outer, directions, units))
+            view = View.of(r.concatenate(parts, len(outer))).reshaped((*outer, directions, units))
             if len(outer) == 1:
                 return view if is_batch_first else transposed(r, view, (1, 0, 2))
             return transposed(r, view, (1, 0, 2, 3) if is_batch_first else (0, 2, 1, 3))

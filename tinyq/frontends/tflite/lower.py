@@ -1,11 +1,11 @@
 """From the bytes of a .tflite file to a graph, or to every reason why there can be none."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 from tinyq.errors import RequestError
-from tinyq.formats.tflite_file import FileOperator, Subgraph, parse_model
+from tinyq.formats.tflite_file import FileOperator, ModelFile, Subgraph, parse_model
 from tinyq.frontends.boundary import Imported, finish_import
 from tinyq.frontends.tflite.complex_numbers import lower_both_parts
 from tinyq.frontends.tflite.diagnosis import WORDING, check_version, unknown_operator, wrong_type
@@ -21,10 +21,15 @@ from tinyq.layers.rounding import NAMED_ROUNDINGS
 
 
 def import_model(data: bytes, rounding: str = "tflm", io: str = "model", outputs: Sequence[int] = ()) -> Imported:
-    file = parse_model(data)
+    return import_file(parse_model(data), lower_operator, rounding, io, outputs)
+
+
+def import_file(
+    file: ModelFile, lower: Callable[[Scope, FileOperator], None], rounding: str, io: str, outputs: Sequence[int]
+) -> Imported:
     main, b = file.main, Builder(Layer(0, "", ""), NAMED_ROUNDINGS[rounding])
     kept = _needed(main, outputs) if outputs else range(len(main.operators))
-    scope = Scope(file, b, lower_operator)
+    scope = Scope(file, b, lower)
     layers = tuple(_layer(main, index, main.operators[index]) for index in kept)
     blockers: list[Blocker] = []
     inputs: list[Tensor] = []
@@ -36,7 +41,7 @@ def import_model(data: bytes, rounding: str = "tflm", io: str = "model", outputs
     for layer in layers:
         b.layer, operator = layer, main.operators[layer.index]
         try:
-            lower_operator(scope, operator)
+            lower(scope, operator)
         except Refusal as refusal:
             blockers.append(refusal.at(layer, WORDING))
             _assume_written(scope, operator.outputs)

@@ -24,12 +24,17 @@ def operands(step: Step, inputs: Sequence[Tensor]) -> list[Tensor]:
     return [*inputs, integers(step.output.shape)] if step.kind == "RESHAPE" else list(inputs)
 
 
+def file_type(tensor: Tensor) -> str:
+    """A bool is held as a uint8 with no scale."""
+    return "bool" if tensor.dtype == np.uint8 and tensor.quantization is None else tensor.dtype.name
+
+
 def _entry(tensor: Tensor) -> FileTensor:
     own = tensor.quantization
     scales: dict[str, Any] = (
         {"scales": own.scales, "zero_points": (own.zero_point,), "quantized_dimension": own.axis} if own else {}
     )
-    return FileTensor(tensor.name, tensor.dtype.name, tensor.shape, False, False, memoryview(b""), 0, **scales)
+    return FileTensor(tensor.name, file_type(tensor), tensor.shape, False, False, memoryview(b""), 0, **scales)
 
 
 def lower_step(b: Builder, step: Step, inputs: Sequence[Tensor], like: Tensor) -> Tensor:
