@@ -17,6 +17,8 @@ def constant_filter(node: Node, *, or_int16: bool = False) -> tuple[Array, Array
     is_int16 = or_int16 and image.dtype == np.int16 and not op.input_zero_point
     if not (is_int8 or is_int16) or image.is_constant or weights.data is None or bias.data is None:
         return None
+    if weights.dtype != np.int8:
+        return None
     scales = op.requantization
     rule = scales.rule if scales else Rule.FIXED
     if (rule, bias.dtype.name) not in [(Rule.FIXED, "int32"), *[(Rule.FIXED_WIDE, "int64")] * is_int16]:

@@ -98,7 +98,7 @@ def filter_layer(node: Node) -> FilterLayer | None:
     """Sums are of 32 bits, which must hold them, or wrap as the reference's do."""
     op, image = node.op, node.inputs[0]
     assert isinstance(op, Filter)
-    if node.inputs[1].dtype != np.int8 or not (found := constant_filter(node, or_int16=True)):
+    if not (found := constant_filter(node, or_int16=True)):
         return None
     window, filters = cropped_filters(op, found[0])
     sums = Sums.of(filters, found[1], op.input_zero_point, input_bits=8 * image.dtype.itemsize)
