@@ -15,6 +15,8 @@ from tinyq.errors import RequestError
 from tinyq.example import KWS_RECIPE
 from tinyq.formats.audio_recipe import read_recipe
 from tinyq.formats.sample_audio import read_sound
+from tinyq.formula.expression import Formula
+from tinyq.formula.loudness import LARGEST_DIVISOR, as_byte
 
 RECIPES = Path(__file__).with_name("recipes-1")
 MFCC = (RECIPES / "tf-mfcc.toml").read_text()
@@ -47,6 +49,13 @@ def test_micro_speech_equals_tflite_micros_graph():
         interpreter.invoke([clip[None, 320 * index :][:, :480]])
         np.testing.assert_array_equal(row, interpreter.tensor(output).ravel())
     assert index == (len(clip) - 480) // 320
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 255, 666, *range(LARGEST_DIVISOR - 3, LARGEST_DIVISOR + 1)])
+def test_every_feature_is_stored_as_by_a_division(divisor):
+    values = np.arange(2**15)
+    (found,) = Formula.of(lambda x: as_byte(x, divisor), x=np.int16).evaluate(values.astype(np.int16))
+    np.testing.assert_array_equal(found, np.minimum((values * 256 + divisor // 2) // divisor, 255))
 
 
 @pytest.mark.parametrize("name", list(np.load(RECORDED)))

@@ -12,6 +12,7 @@ from msgspec import Meta
 from msgspec.inspect import LiteralType, StructType, UnionType, type_info
 
 from tinyq.errors import RequestError
+from tinyq.formula.loudness import LARGEST_DIVISOR
 
 VERSION = 1
 _Samples = Annotated[int, Meta(ge=1, le=16384)]
@@ -50,7 +51,7 @@ class Micro(Recipe, frozen=True, kw_only=True):
     pcan_offset: _Positive = 80.0
     pcan_gain_bits: Annotated[int, Meta(ge=12, le=31)] = 21
     log_scale_shift: Annotated[int, Meta(ge=0, le=10)] = 6
-    divisor: Annotated[int, Meta(ge=1, le=2**20)] = 666
+    divisor: Annotated[int, Meta(ge=1, le=LARGEST_DIVISOR)] = 666
 
 
 class MicroSpeech(Micro, frozen=True, kw_only=True, tag="micro-speech"):

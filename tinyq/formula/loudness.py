@@ -4,8 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinyq.formula.expression import Expr, leading_zeros, literal, lookup, maximum, minimum, select
+from tinyq.integers import ceil_div
 
 GAIN_TABLE_ENTRIES = 125
+LARGEST_DIVISOR = 2800
 SNR_BITS = 12  # after the point, in a ratio of signal to noise
 _LOG_SEGMENTS = np.arange(129) / 128
 _LOG_EXCESS = np.rint((np.log2(1 + _LOG_SEGMENTS) - _LOG_SEGMENTS) * 2**16).astype(np.uint16)
@@ -60,6 +62,15 @@ def scaled_log(x: Expr, scale: int) -> Expr:
     binary = ((31 - spare << 16) + fraction + low + ((high - low) * (fraction & 511) >> 16)).cast(np.uint32)
     natural = (binary.cast(np.uint64) * _LN_2 + 2**15 >> 16).cast(np.uint32)
     return natural * (scale % 2**32) + 2**15 >> 16
+
+
+def as_byte(x: Expr, divisor: int) -> Expr:
+    """(x * 256 + divisor / 2) / divisor, but at most 255, as an int32. x is not negative.
+
+    Some cores divide slowly, so it multiplies. With 23 bits after the point, that is exact while divisor^2 < 2^23.
+    """
+    scaled = minimum(x.cast(np.uint32), divisor) * ceil_div(256 << 23, divisor) + ceil_div(divisor // 2 << 23, divisor)
+    return minimum(scaled >> 23, 255).cast(np.int32)
 
 
 def quick_root(x: Expr) -> Expr:

@@ -24,20 +24,27 @@ def _pairs(*places: str) -> list[str]:
     return [f"{array}[2 * ({index}){part}]" for array, index in split for part in ("", " + 1")]
 
 
+def _loads(formula: Formula, sources: Sequence[str], first: int = 0) -> list[str]:
+    """Declares the parameters from `first` on, as far as there are sources."""
+    pairs = zip(formula.parameters[first:], sources, strict=False)
+    return [f"const {c_type(p.dtype)} {p.name} = {source};" for p, source in pairs if p in formula.terms]
+
+
 def _applied(unit: Unit, formula: Formula, sources: Sequence[str], destinations: Sequence[str]) -> str:
     """Reads all before it writes any, since they may be the same."""
-    pairs = zip(formula.parameters, sources, strict=True)
-    loads = [f"const {c_type(p.dtype)} {p.name} = {source};" for p, source in pairs if p in formula.terms]
     statements, results = formula_statements(unit, formula, [p.name for p in formula.parameters])
     stores = (f"{destination} = {result};" for destination, result in zip(destinations, results, strict=True))
-    return "\n".join([*loads, *statements, *stores])
+    return "\n".join([*_loads(formula, sources), *statements, *stores])
 
 
 def _stage(unit: Unit, op: RealFft, radix: int, span: int) -> str:
     element, legs = c_type(op.dtype), _pairs(*(f"x:{leg} * span" for leg in range(radix)))
     twiddles = [f"twiddles:{leg} * step * k" for leg in range(1, radix)]
     twiddles += [f"twiddles:{index + 1} * step * span" for index in range(root_count(radix))]
-    work = _applied(unit, butterfly(op.dtype, radix, op.inverse), legs + _pairs(*twiddles), legs)
+    formula = butterfly(op.dtype, radix, op.inverse)
+    # A compiler would load the factors again for each group, in case a store had changed them.
+    factors = _loads(formula, _pairs(*twiddles), len(legs))
+    work = _applied(unit, formula, legs, legs)
     groups = loop(f"{element} *x = data + 2 * k; x < data + 2 * points; x += {2 * radix} * span", work)
     reach = max(op.points * (own - 1) // own + 1 for own, _ in op.stages())
     arguments = {
@@ -47,7 +54,9 @@ def _stage(unit: Unit, op: RealFft, radix: int, span: int) -> str:
         "int32_t span": span,
         "int32_t step": op.points // (radix * span),
     }
-    return call_function(unit, f"fft_radix{radix}", arguments, loop("int32_t k = 0; k < span; k++", groups))
+    return call_function(
+        unit, f"fft_radix{radix}", arguments, loop("int32_t k = 0; k < span; k++", "\n".join([*factors, groups]))
+    )
 
 
 def _mirror(unit: Unit, op: RealFft, source: str, low: str, high: str) -> str:
@@ -57,18 +66,32 @@ def _mirror(unit: Unit, op: RealFft, source: str, low: str, high: str) -> str:
     return loop(f"int32_t k = 1; k <= {op.points // 2}; k++", work)
 
 
+def outer_bins(unit: Unit, op: RealFft) -> str:
+    """C that makes the first and the last bin at `to` from the first point."""
+    ends = _applied(unit, end_step(op.dtype, False), ["to[0]", "to[1]"], ["to[0]", f"to[{op.length}]"])
+    return f"{ends}\nto[1] = to[{op.length + 1}] = 0;"
+
+
 def _frame(unit: Unit, op: RealFft, samples: int) -> str:
     """C that transforms the frame at `from` into `to`."""
-    places, ends = unit.constant("fft_places", op.places.astype(np.uint16)), end_step(op.dtype, op.inverse)
+    places = unit.constant("fft_places", op.places.astype(np.uint16))
     stages = [_stage(unit, op, radix, span) for radix, span in op.stages()]
     if op.inverse:
         mixing = _mirror(unit, op, "from", f"{places}[k]", f"{places}[{op.points} - k]")
-        return "\n".join([mixing, _applied(unit, ends, ["from[0]", f"from[{op.length}]"], ["to[0]", "to[1]"]), *stages])
-    value = "from[i]" if samples == op.length else f"i < {samples} ? from[i] : 0"
-    lines = [f"for (int32_t i = 0; i < {op.length}; i++) to[2 * {places}[i >> 1] + (i & 1)] = {value};", *stages]
-    lines.append(_mirror(unit, op, "to", "k", f"{op.points} - k"))
-    lines.append(_applied(unit, ends, ["to[0]", "to[1]"], ["to[0]", f"to[{op.length}]"]))
-    return "\n".join([*lines, f"to[1] = to[{op.length + 1}] = 0;"])
+        ends = _applied(unit, end_step(op.dtype, True), ["from[0]", f"from[{op.length}]"], ["to[0]", "to[1]"])
+        return "\n".join([mixing, ends, *stages])
+    point = f"{c_type(op.dtype)} *const point = to + 2 * {places}[i];"
+    whole, lines = samples // 2, []
+    for first, stop, real, imaginary in (
+        (0, whole, "from[2 * i]", "from[2 * i + 1]"),
+        (whole, samples - whole, "from[2 * i]", "0"),
+        (samples - whole, op.points, "0", "0"),
+    ):
+        if first < stop:
+            lines.append(
+                loop(f"int32_t i = {first}; i < {stop}; i++", f"{point}\npoint[0] = {real}, point[1] = {imaginary};")
+            )
+    return "\n".join([*lines, *stages, _mirror(unit, op, "to", "k", f"{op.points} - k"), outer_bins(unit, op)])
 
 
 def kernel(node: Node) -> Kernel:

@@ -16,14 +16,18 @@ def _pointers(node: Node, call: Call) -> dict[str, object]:
     return {f"const {source} *input": call.input(0), f"{result} *output": call.output(0)}
 
 
-def shift_search(op: AutoScale) -> str:
-    """C that declares `shift` for the `count` samples at `input`."""
+def peak_search(op: AutoScale, count: object) -> str:
+    """C that takes `peak` from 0 to a number with the first bit of the peak of the samples at `input`."""
     if op.restarts:
-        step, start = "if (x > peak || -x > peak) peak = x > peak || x == INT16_MIN ? x : -x;", "peak > 0 ? 15 : 0"
+        step = "if (x > peak || -x > peak) peak = x > peak || x == INT16_MIN ? x : -x;"
     else:
-        step, start = "peak |= (x < 0 ? -x : x) & INT16_MAX;", "15"
-    search = loops({"i": "count"}, f"const int32_t x = input[i];\n{step}")
-    return f"int32_t peak = 0;\n{search}\nint32_t shift = {start};\nfor (; peak > 0; peak >>= 1) shift--;"
+        step = "peak |= (x < 0 ? -x : x) & INT16_MAX;"
+    return loops({"i": count}, f"const int32_t x = input[i];\n{step}")
+
+
+def shift_for_peak(op: AutoScale) -> str:
+    """C that declares `shift`."""
+    return f"int32_t shift = {'peak > 0 ? 15 : 0' if op.restarts else 15};\nfor (; peak > 0; peak >>= 1) shift--;"
 
 
 def auto_scale(node: Node) -> Kernel:
@@ -33,7 +37,8 @@ def auto_scale(node: Node) -> Kernel:
     def emit(unit: Unit, call: Call) -> str:
         arguments = _pointers(node, call) | {"int32_t *bits": call.output(1), "int32_t count": count}
         scaling = "for (int32_t i = 0; i < count; i++) output[i] = (int16_t)((uint32_t)input[i] << shift);"
-        return call_function(unit, "auto_scale", arguments, f"{shift_search(op)}\n{scaling}\n*bits = shift;")
+        lines = "int32_t peak = 0;", peak_search(op, "count"), shift_for_peak(op), scaling, "*bits = shift;"
+        return call_function(unit, "auto_scale", arguments, "\n".join(lines))
 
     return Kernel("portable auto scale", emit, lambda rows: CALL_CYCLES + 18 * count, CALL_BYTES + 100)
 

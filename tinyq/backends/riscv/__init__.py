@@ -9,6 +9,7 @@ from tinyq.backends.riscv.movement import movement_kernels
 from tinyq.backends.riscv.pooling import pool_kernels
 from tinyq.backends.riscv.reductions import reduction_kernels
 from tinyq.backends.riscv.resampling import bilinear_kernels
+from tinyq.backends.riscv.spectra import spectrum_kernels
 from tinyq.backends.riscv.training import training_kernels
 
 GENERATORS: tuple[Generator, ...] = (
@@ -22,4 +23,5 @@ GENERATORS: tuple[Generator, ...] = (
     pool_kernels,
     movement_kernels,
     training_kernels,
+    spectrum_kernels,
 )

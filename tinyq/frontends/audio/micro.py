@@ -8,8 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tinyq.formats.audio_recipe import Micro, MicroSpeech
-from tinyq.formula.expression import minimum
-from tinyq.formula.loudness import SNR_BITS
+from tinyq.formula.loudness import SNR_BITS, as_byte
 from tinyq.frontends.audio.stages import Stages, check, like, of_type
 from tinyq.graph import Array, Tensor
 from tinyq.layers.builder import Output
@@ -52,15 +51,8 @@ def _stored(stage: Stages, divisor: int, x: Tensor, wanted: Tensor | None) -> Te
     """Bytes are stored as upstream's firmware does it, whatever their scale. Wider types get the real value."""
     b, dtype = stage("QUANTIZE"), wanted.dtype if wanted else np.dtype(np.int8)
     if wanted is None or dtype.itemsize == 1:
-        output, lowest = (
-            b.temporary("features", x.shape, dtype, wanted.quantization if wanted else None),
-            np.iinfo(dtype).min,
-        )
-        return b.map(
-            lambda v: minimum((v.cast(np.uint32) * 256 + divisor // 2) / divisor, 255).cast(np.int32) + lowest,
-            [x],
-            output,
-        )
+        output = b.temporary("features", x.shape, dtype, wanted.quantization if wanted else None)
+        return b.map(lambda v: as_byte(v, divisor) + np.iinfo(dtype).min, [x], output)
     real = b.map(lambda v: v.cast(np.float32) * REAL_UNIT, [x], b.temporary("real", x.shape, np.float32))
     return real if dtype.kind == "f" else quantize(b, real, like(wanted))
 

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from tinyq.formula.expression import Expr, clamp
 from tinyq.graph import Array, Tensor
 from tinyq.layers.blockers import require
 from tinyq.layers.builder import Builder, Output
 from tinyq.ops.movement import Pad
 from tinyq.ops.signal.fft import LONGEST_FFT, RealFft, radices
-from tinyq.ops.signal.spectrum import AutoScale, Band, BandSums, Energy, Taper
+from tinyq.ops.signal.spectrum import AutoScale, Band, BandSums, Energy
 
 FFT_LENGTHS = f"even, from 4 to {LONGEST_FFT:,}, with no prime factor above 5"
 _OTHER_LENGTH = "use a length such as 256, 400 or 512"
@@ -21,7 +22,11 @@ def window(b: Builder, source: Tensor, weights: Tensor, wanted: Output, *, shift
     fits = weights.dtype == np.int16 and weights.shape == source.shape[-1:]
     require(fits, "there is an int16 weight for each sample of a frame", weights)
     require(0 <= shift < 32, "the shift is 0 to 31", shift)
-    return b.emit(Taper(shift), [source, weights], b.output(wanted, source.shape, source))
+
+    def tapered(x: Expr, weight: Expr) -> Expr:
+        return clamp(x.cast(np.int32) * weight.cast(np.int32) >> shift, -(2**15), 2**15 - 1)
+
+    return b.map(tapered, [source, weights], b.output(wanted, source.shape, source))
 
 
 def auto_scale(b: Builder, source: Tensor, wanted: Output, shift: Output, *, restarts: bool = True) -> list[Tensor]:

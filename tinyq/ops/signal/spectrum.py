@@ -1,30 +1,15 @@
-"""What comes just before and after a Fourier transform: a window, scaling, each bin's power, and sums over bands."""
+"""What comes just before and after a Fourier transform: scaling, each bin's power, and sums over bands."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, Formula, clamp
+from tinyq.formula.expression import Expr, Formula
 from tinyq.graph import Array, Node, Operator, Rows, RowUse
-from tinyq.ops.elementwise import Map
 
 LOWEST = -(2**15)
-
-
-@dataclass(frozen=True, eq=False, init=False)
-class Taper(Map):
-    """int16 samples times the int16 weights of a window, shifted right and saturated."""
-
-    shift: int = field(kw_only=True)
-
-    def __init__(self, shift: int) -> None:
-        def tapered(x: Expr, weight: Expr) -> Expr:
-            return clamp(x.cast(np.int32) * weight.cast(np.int32) >> shift, LOWEST, -LOWEST - 1).cast(np.int16)
-
-        super().__init__(Formula.of(tapered, x=np.int16, weight=np.int16))
-        object.__setattr__(self, "shift", shift)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
 from tinyq.backends.arm.dsp.long_convolution import long_convolution_kernels
 from tinyq.backends.arm.dsp.maps import map_kernels
 from tinyq.backends.arm.dsp.pooling import pool_kernels, sum_kernels
+from tinyq.backends.arm.dsp.spectra import spectrum_kernels
 from tinyq.backends.arm.dsp.training import training_kernels
 from tinyq.backends.arm.dsp.winograd import winograd_kernels
 from tinyq.backends.kernel import Generator
@@ -24,4 +25,5 @@ GENERATORS: tuple[Generator, ...] = (
     pool_kernels,
     sum_kernels,
     training_kernels,
+    spectrum_kernels,
 )
