@@ -127,6 +127,13 @@ def test_the_same_sound_in_any_encoding_gives_the_same_samples(tmp_path, name, s
     np.testing.assert_array_equal(read_sound(tmp_path / name, 16000), vowels(), strict=True)
 
 
+@pytest.mark.parametrize(("frames", "message"), [(np.outer(vowels(), [1, -1]) / 2**15, "cancel"), ([], "no samples")])
+def test_a_file_that_would_pass_for_silence_is_refused(tmp_path, frames, message):
+    soundfile.write(tmp_path / "a.wav", np.array(frames), 16000)
+    with pytest.raises(RequestError, match=message):
+        read_sound(tmp_path / "a.wav", 16000)
+
+
 @pytest.mark.parametrize("rate", [8000, 44100, 48000])
 def test_other_rates_are_resampled_without_aliasing(tmp_path, rate):
     def tone(hz, rate):

@@ -124,7 +124,16 @@ def test_train_learns_words_from_a_folder_and_run_gives_their_accuracy(tmp_path)
     assert trained.json["class_names"] == ["high", "low"]
     before, after = (command("run", path, folder, "--audio", "micro-speech", "--json") for path in (model, tuned))
     assert (before.json["accuracy"] < 0.8, after.json["accuracy"], after.json["samples"]) == (True, 1, 20)
-    assert "clips are too short" not in after.err
+    assert after.json["clips"][:2] == ["high/0.wav", "high/1.wav"]
+
+
+def test_silence_follows_a_short_clip_in_a_folder_with_a_warning(tmp_path):
+    model, short = classifier(tmp_path), write_clip(tmp_path / "words" / "short.wav", vowels(900))
+    outcome = command("run", model, short.parent, "--audio", "micro-speech", "--json")
+    assert "1 of 1 clips are too short" in outcome.err
+    assert outcome.json["outputs"] == [
+        tinyq.run(model, np.pad(vowels(900), (0, 860)), audio="micro-speech").outputs[0].tolist()
+    ]
 
 
 def test_profile_counts_the_stages_and_a_second_of_sound(tmp_path):
@@ -143,12 +152,14 @@ def test_profile_counts_the_stages_and_a_second_of_sound(tmp_path):
         ((1, 49, 40), "clip.wav", "micro-speech", "it has 0.400 s (6,400 samples), and the model's input takes 0.990"),
         ((1, 5, 40), "clip.wav", None, "add --audio"),
         ((1, 5, 40), ".", None, "add --audio"),
+        ((1, 5, 40), "memo.m4a", "micro-speech", "save it again as a WAV file"),
         ((1, 5, 40), "broken", "micro-speech", "a.wav: cannot be read as sound"),
     ],
 )
 def test_what_cannot_be_heard_is_refused_with_the_cause(tmp_path, shape, clip, audio, message):
     write_clip(tmp_path / "clip.wav", vowels())
     write_clip(tmp_path / "broken" / "a.wav", vowels()).write_bytes(b"RIFF")
+    (tmp_path / "memo.m4a").write_bytes(b"\0\0\0\x20ftypM4A ")
     outcome = command("run", classifier(tmp_path, shape), tmp_path / clip, *(["--audio", audio] if audio else []))
     assert outcome.status == 2
     assert message in " ".join(outcome.err.split())

@@ -70,13 +70,19 @@ def run(
         _warn_of_labels(data, class_count(loaded.graph.outputs[0]))
     if as_json:
         fields = vars(results) | ({"outputs": None, "features": None} if output else {})
-        print_json({"samples": len(data), **fields, "classes": data.class_names})
+        print_json({"samples": len(data), **fields, "classes": data.class_names, "clips": _clip_names(data)})
         return
     if not output and results.seconds is not None:
         print_timeline(results.seconds, results.outputs[0], loaded.graph.outputs[0])
     elif not output:
         _print_outputs(results, data)
     print_facts([*_facts(results, data), *([("Wrote", str(output))] if output else [])])
+
+
+def _clip_names(data: Samples) -> tuple[str, ...]:
+    from tinyq.frontends.audio.clips import Clips
+
+    return data.names if isinstance(data, Clips) else ()
 
 
 def _warn_of_labels(data: Samples, classes: int | None) -> None:
@@ -93,7 +99,7 @@ def _warn_of_labels(data: Samples, classes: int | None) -> None:
 
 def _print_outputs(results: Results, data: Samples) -> None:
     for index, array in enumerate(results.outputs):
-        columns: dict[str, Any] = {">Sample": range(len(data))}
+        columns: dict[str, Any] = {"Clip": names} if (names := _clip_names(data)) else {">Sample": range(len(data))}
         if index == 0 and data.labels is not None and results.accuracy is not None:
             columns |= {">Label": data.labels.tolist(), ">Predicted": results.predictions.tolist()}
         columns[f"Output {index}"] = _aligned(array)

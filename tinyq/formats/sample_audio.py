@@ -10,6 +10,7 @@ from tinyq.graph import Array
 AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 _FULL_SCALE = 2**15
 _IMPLAUSIBLE_PEAK = 4  # float files may overshoot full scale, but not by this much
+_CANCELLED = 0.01  # of the channels' power, that is left in their average
 
 
 def read_sound(path: Path, sample_rate: int) -> Array:
@@ -23,7 +24,12 @@ def read_sound(path: Path, sample_rate: int) -> Array:
         raise RequestError(f"cannot be read: {error.strerror}") from error
     except soundfile.LibsndfileError as error:
         raise RequestError(f"cannot be read as sound ({error.error_string}); save it again as a WAV file") from error
-    return as_samples(frames.mean(axis=1), rate, sample_rate)
+    if not frames.size:
+        raise RequestError("holds no samples, as when a recorder stops before it has written the header; save it again")
+    mixed = frames.mean(axis=1)
+    if mixed.var() < _CANCELLED * frames.var(axis=0).mean():
+        raise RequestError("its channels cancel each other out, so one is inverted; save a single channel")
+    return as_samples(mixed, rate, sample_rate)
 
 
 def as_samples(sound: Array, rate: int, wanted_rate: int) -> Array:

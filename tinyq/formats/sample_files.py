@@ -64,3 +64,4 @@ _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), read_csv),
     **dict.fromkeys(IMAGE_SUFFIXES, read_images),
 }
+SAMPLE_SUFFIXES = tuple(_READERS)

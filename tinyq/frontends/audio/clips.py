@@ -9,6 +9,7 @@ import numpy as np
 
 from tinyq.errors import RequestError
 from tinyq.formats.sample_audio import AUDIO_SUFFIXES, as_samples, read_sound
+from tinyq.formats.sample_files import SAMPLE_SUFFIXES
 from tinyq.formats.sample_folders import classes_of, find_files
 from tinyq.formats.samples import Samples, SampleSource, read_samples
 from tinyq.frontends.audio.listener import Listener
@@ -61,7 +62,7 @@ def is_sound(source: SampleSource) -> bool:
     if isinstance(source, Samples):
         return isinstance(source, Clips)
     if isinstance(source, str | os.PathLike):
-        return Path(source).is_dir() or Path(source).suffix.lower() in AUDIO_SUFFIXES
+        return Path(source).is_dir() or Path(source).suffix.lower() not in SAMPLE_SUFFIXES
     return isinstance(source, np.ndarray) and source.ndim == 1 and source.dtype.itemsize > 1
 
 
