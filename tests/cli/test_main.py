@@ -1,6 +1,8 @@
 import os
+import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,15 @@ from tinyq.example import MODEL
 def test_every_help_has_an_example(name):
     outcome = command(name, "--help")
     assert outcome.status == 0 and f"tinyq {name}" in outcome.out.split("Example")[1]
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_help_names_each_option_and_choice_in_a_short_page(name):
+    text = command(name, "--help").out
+    for option in getattr(import_module(f"tinyq.cli.{name}"), name).params:
+        words = [*option.opts, *getattr(option.type, "choices", ())] if option.param_type_name == "option" else []
+        assert [word for word in words if word not in re.sub(r"-\n +", "-", text)] == []
+    assert len(text.splitlines()) <= 60
 
 
 def test_help_imports_nothing_heavy():

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import click
-
 from tinyq.cli import options, phrases
 from tinyq.cli.output import print_facts, print_json, progress_bar, say
 from tinyq.options import ROUNDINGS
@@ -12,15 +10,10 @@ from tinyq.options import ROUNDINGS
 _INTERPRETERS = tuple(name for name in ROUNDINGS if name != "fpreq")  # each has a rounding of its name
 
 
-@click.command()
+@options.command
 @options.model
 @options.optional_inputs
-@click.option(
-    "--with",
-    "with_",
-    type=click.Choice([*_INTERPRETERS, "onnxruntime"]),
-    help=f"The interpreter.  [default: {_INTERPRETERS[0]}, or onnxruntime for an .onnx file]",
-)
+@options.choice("--with", [*_INTERPRETERS, "onnxruntime"], "The interpreter", "tflm, or onnxruntime for ONNX")
 @options.rounding
 @options.outputs
 @options.layout

@@ -10,13 +10,13 @@ from tinyq.cli.output import print_facts, print_json
 from tinyq.options import FORMATS
 
 
-@click.command()
+@options.command
 @options.model
 @click.option("-o", "--output", type=options.PATH, metavar="DIR", required=True, help="The folder to write into.")
 @options.target
 @options.board
 @options.name
-@options.choice("--format", FORMATS, "Plain C, or a library for that build system.")
+@options.choice("--format", FORMATS, "The build system")
 @options.planning
 @options.loading
 @options.training

@@ -9,7 +9,7 @@ from tinyq.cli import options
 from tinyq.cli.output import print_facts, print_json, progress_bar, size
 
 
-@click.command()
+@options.command
 @options.model
 @click.option("--board", metavar="NAME|DIR", required=True, help="A board from `tinyq boards`, or a folder.")
 @click.option(

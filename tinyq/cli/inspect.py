@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _MOST_ALIKE = 3
 
 
-@click.command()
+@options.command
 @options.model
 @options.target
 @options.board

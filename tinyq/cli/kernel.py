@@ -31,7 +31,7 @@ def _integer(flag: str, text: str) -> options.Decorator:
     return click.option(flag, type=int, metavar="N", help=text)
 
 
-@click.command()
+@options.command
 @click.argument("kernel_name", metavar="NAME", required=False)
 @click.option("--list", "listing", is_flag=True, help="Name the kernels, and the options that each takes.")
 @click.option("-o", "--output", type=options.PATH, metavar="DIR", help="The folder to write into.")
@@ -42,15 +42,15 @@ def _integer(flag: str, text: str) -> options.Decorator:
 @options.device
 @_numbers("--scales", float, "S1,Z1,S2,Z2,SY,ZY", "Fix add_fpreq's scales and zero points, to get integer code.")
 @_integer("--unroll", "Elements in a block.  [default: 8]")
-@options.choice("--dtype", ("float32", "int8", "int16", "int32"), "The elements' type.")
-@options.choice("--activation", ("none", "relu", "minmax"), "What follows the arithmetic.")
+@options.choice("--dtype", ("float32", "int8", "int16", "int32"), "The elements' type")
+@options.choice("--activation", ("none", "relu", "minmax"), "After the arithmetic")
 @_integer("--line-bytes", "The size of a cache line.  [default: 64]")
 @_numbers("--shape", int, "HxWxC", "A filter's input; for dense, C or ROWSxC.  [default: 8x8x8; 64]")
 @_integer("--filters", "Output channels.  [default: as the input]")
 @_numbers("--window", int, "HxW", "A filter's taps.  [default: 3]")
 @_numbers("--stride", int, "HxW", "Steps between windows.  [default: 1]")
 @_numbers("--dilation", int, "HxW", "Steps between taps.  [default: 1]")
-@options.choice("--padding", ("same", "valid"), "As in TensorFlow.")
+@options.choice("--padding", ("same", "valid"), "As in TensorFlow")
 @click.option("--weights", type=options.PATH, metavar="FILE.npz", help="Build in `weights`, `bias` and `scales`.")
 @_integer("--input-zero", "The zero point of a filter's input.  [default: 0]")
 @_integer("--output-zero", "The zero point of its output.  [default: 0]")

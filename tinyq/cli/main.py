@@ -20,7 +20,7 @@ COMMANDS = {
     "inspect": "Show a model's layers, RAM and flash, or what blocks it.",
     "convert": "Write a model as C.",
     "run": "Compute a model's outputs, and its accuracy.",
-    "verify": "Prove the C bit-exact, step by step.",
+    "verify": "Run the C, and compare every step with the reference.",
     "profile": "Show where time and memory go, layer by layer.",
     "compare": "Compare the reference with a desktop interpreter.",
     "flash": "Build a model and program it into a board.",
@@ -59,7 +59,7 @@ class LazyGroup(click.Group):
 )
 @click.version_option(package_name="tinyq", message="tinyq %(version)s")
 def tinyq() -> None:
-    """Turn a quantized .tflite model into small, fast, bit-exact C for Cortex-M and RISC-V.
+    """Turn a .tflite or .onnx model into small, fast, bit-exact C for Cortex-M and RISC-V.
 
     \b
     Example:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from keyword import iskeyword
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tinyq import options
+from tinyq.cli.help import GroupedCommand
 from tinyq.cli.output import warn
 from tinyq.errors import RequestError
 from tinyq.formats.atomic import require_writable
@@ -55,6 +57,10 @@ def read_inputs(model: Model, path: Path) -> Samples:
     return data
 
 
+def command(function: Callable[..., Any]) -> click.Command:
+    return click.command(cls=GroupedCommand)(function)
+
+
 def together(*decorators: Decorator) -> Decorator:
     def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
@@ -64,8 +70,12 @@ def together(*decorators: Decorator) -> Decorator:
     return apply
 
 
-def choice(flag: str, values: Sequence[str], text: str) -> Decorator:
-    return click.option(flag, type=click.Choice(values), help=f"{text}  [default: {values[0]}]")
+def choice(flag: str, values: Sequence[str], text: str, otherwise: str = "") -> Decorator:
+    """The first value is the default, unless `otherwise` says what happens without the option."""
+    listed = values if otherwise else [f"{values[0]} (default)", *values[1:]]
+    text = f"{text}: {', '.join(listed)}." + (f"  [default: {otherwise}]" if otherwise else "")
+    name = flag.strip("-").replace("-", "_")
+    return click.option(flag, f"{name}_" if iskeyword(name) else name, type=click.Choice(values), help=text)
 
 
 def _split_flags(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[str, ...] | None:
@@ -83,28 +93,29 @@ def _split_flags(context: click.Context, parameter: click.Parameter, text: str |
 
 model = click.argument("model", type=PATH)
 optional_inputs = click.argument("inputs", type=PATH, required=False)
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on standard output.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
-rounding = choice("--rounding", options.ROUNDINGS, "Whose arithmetic to match.")
-io = choice("--io", options.BOUNDARIES, "int8 drops the conversions at a float or uint8 boundary.")
-outputs = click.option("--outputs", metavar="N[,N...]", help="End the model at these layers, numbered as in inspect.")
-layout = choice("--layout", options.LAYOUTS, "nhwc gives an ONNX model's inputs and outputs their channels last.")
-audio = click.option("--audio", metavar="RECIPE", help="Listen to sound: micro-speech, microwakeword or a .toml file.")
-loading = together(rounding, io, outputs, layout, audio)
+rounding = choice("--rounding", options.ROUNDINGS, "Whose arithmetic")
+io = choice("--io", options.BOUNDARIES, "int8 drops a float or uint8 boundary")
+outputs = click.option("--outputs", metavar="N[,N...]", help="End the model at these layers of `inspect`.")
+layout = choice("--layout", options.LAYOUTS, "nhwc puts ONNX's channels last")
+audio = click.option("--audio", metavar="RECIPE", help="Front end: micro-speech, microwakeword, FILE.toml.")
+loading = together(rounding, io, layout, outputs, audio)
 
-target = choice("--target", TARGET_NAMES, "The core to write C for.")
-board = click.option("--board", metavar="NAME|DIR", help="A board from `tinyq boards`, or a folder; sets the target.")
-name = click.option("--name", help="C prefix and file name.  [default: from the model's file name]")
-optimize = choice("--optimize", options.OPTIMIZATIONS, "What the plan favours.")
+target = choice("--target", TARGET_NAMES, "The core")
+target_or_reference = choice("--target", TARGET_NAMES, "Run the C on this core", "the NumPy reference")
+board = click.option("--board", metavar="NAME|DIR", help="One of `tinyq boards`, or a folder; sets the target.")
+name = click.option("--name", help="C prefix and file name.  [default: MODEL's]")
+optimize = choice("--optimize", options.OPTIMIZATIONS, "What to favour")
 ram_budget = click.option("--ram-budget", metavar="SIZE", help="The fastest plan that fits, such as 48K.")
-flash_budget = click.option("--flash-budget", metavar="SIZE", help="Likewise for code and constants, such as 128K.")
-step_cycles = click.option("--step-cycles", metavar="N", help="Add NAME_step, in steps of at most N, such as 200K.")
+flash_budget = click.option("--flash-budget", metavar="SIZE", help="Likewise for flash, such as 128K.")
+step_cycles = click.option("--step-cycles", metavar="N", help="Add NAME_step, at most N cycles each, such as 200K.")
 reserve_r9 = click.option("--reserve-r9", is_flag=True, default=None, help="For Arm firmware built with -ffixed-r9.")
 planning = together(optimize, ram_budget, flash_budget, step_cycles, reserve_r9)
 
 port = click.option("--port", metavar="URL", help="The board's serial port, or any pyserial URL.")
 emulate = click.option("--emulate", is_flag=True, default=None, help="Run the board's firmware on an emulator.")
-toolchain = choice("--toolchain", options.TOOLCHAINS, "auto is GCC where installed, else the bundled clang.")
+toolchain = choice("--toolchain", options.TOOLCHAINS, "auto is GCC if found, else zig's clang")
 cflags = click.option("--cflags", metavar="FLAGS", callback=_split_flags, help="More compiler flags: --cflags=-Os.")
 building = together(toolchain, cflags)
 device = together(port, emulate, building)
@@ -113,9 +124,9 @@ samples = click.option("--samples", type=click.IntRange(min=1), metavar="N", hel
 seed = click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seed of the random numbers.")
 sampling = together(samples, seed)
 
-update = click.option("--update", metavar="SCHEME", help="Train on the device: head, biases, all or a scheme file.")
+update = click.option("--update", metavar="SCHEME", help="Add a training step: head, biases, all, or a file.")
 classes = click.option("--classes", type=click.IntRange(min=2), metavar="N", help="Train a new head of N classes.")
 add_classes = click.option("--add-classes", type=click.IntRange(min=1), metavar="N", help="Give the head N more.")
-loss = choice("--loss", options.LOSSES, "mse is for real values, binary for several labels at once.")
+loss = choice("--loss", options.LOSSES, "The loss")
 task = together(loss, classes, add_classes)
 training = together(update, task)

@@ -16,15 +16,13 @@ if TYPE_CHECKING:
     from tinyq.workflows.profile import Profile
 
 
-@click.command()
+@options.command
 @options.model
 @options.optional_inputs
 @click.option("--html", type=options.PATH, metavar="FILE", help="Also write one self-contained page with charts.")
 @options.target
 @options.board
-@click.option(
-    "--chip", type=click.Choice(list(CHIPS)), help="Estimate time on this chip, with no board; sets the target."
-)
+@options.choice("--chip", list(CHIPS), "Estimate time on this chip", "the core with no wait states")
 @options.device
 @options.name
 @options.planning

@@ -10,7 +10,7 @@ import click
 
 from tinyq.cli import options, phrases
 from tinyq.cli.output import print_facts, print_json, print_table, progress_bar, say, size, warn
-from tinyq.options import ACTIVATION_TYPES, BOUNDARIES, WEIGHT_TYPES
+from tinyq.options import ACTIVATION_TYPES, WEIGHT_TYPES
 
 if TYPE_CHECKING:
     from tinyq.workflows.quantize import Quantized
@@ -19,13 +19,13 @@ _LAYERS_SHOWN = 5
 _LARGE_ERROR = 0.1  # of an output's standard deviation
 
 
-@click.command()
+@options.command
 @options.model
 @click.argument("data", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", required=True, help="The .tflite file to write.")
-@options.choice("--activations", ACTIVATION_TYPES, "int16 is more accurate, and slower.")
-@options.choice("--weights", WEIGHT_TYPES, "int4 is smaller, and less accurate.")
-@options.choice("--io", BOUNDARIES, "int8 leaves out the float inputs and outputs.")
+@options.choice("--activations", ACTIVATION_TYPES, "Wider is more accurate, and slower")
+@options.choice("--weights", WEIGHT_TYPES, "Narrower is smaller, and less accurate")
+@options.io
 @options.together(options.outputs, options.layout, options.audio)
 @options.as_json
 def quantize(model: Path, data: Path, output: Path, as_json: bool, **settings: Any) -> None:

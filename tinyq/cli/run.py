@@ -11,7 +11,6 @@ from tinyq.cli import options, phrases
 from tinyq.cli.output import print_facts, print_json, print_table, progress_bar, say, warn
 from tinyq.cli.timeline import print_timeline
 from tinyq.errors import RequestError
-from tinyq.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
     from tinyq.formats.samples import Samples
@@ -21,13 +20,11 @@ if TYPE_CHECKING:
 _SHOWN_SAMPLES, _SHOWN_VALUES = 10, 12
 
 
-@click.command()
+@options.command
 @options.model
 @click.argument("inputs", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="OUT.npz", help="Save output0, output1, ... there.")
-@click.option(
-    "--target", type=click.Choice(TARGET_NAMES), help="Run the C on this core.  [default: the NumPy reference]"
-)
+@options.target_or_reference
 @options.board
 @options.device
 @options.name

@@ -11,13 +11,12 @@ import click
 from tinyq.cli import options
 from tinyq.cli.output import print_facts, print_json, print_table, printable, progress_bar, say, size
 from tinyq.errors import ToolError
-from tinyq.targets import TARGET_NAMES
 
 if TYPE_CHECKING:
     from tinyq.workflows.train import Epoch, Training
 
 
-@click.command()
+@options.command
 @options.model
 @click.argument("data", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", required=True, help="The .tflite file to write.")
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 @click.option("--start-from", type=options.PATH, metavar="CHECKPOINT", help="Parameters that a device has saved.")
 @options.io
 @options.audio
-@click.option("--target", type=click.Choice(TARGET_NAMES), help="Run the generated C, and not the NumPy reference.")
+@options.target_or_reference
 @options.board
 @options.device
 @options.as_json

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from tinyq.workflows.verify import Verdict
 
 
-@click.command()
+@options.command
 @options.model
 @options.optional_inputs
 @options.target
