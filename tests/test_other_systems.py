@@ -11,9 +11,10 @@ import pytest
 
 from tests.support.boards.payloads import example_program
 from tinyq.build import toolchain
-from tinyq.cli import demo
+from tinyq.cli import demo, main
 from tinyq.devices import emulator, host
 from tinyq.errors import RequestError
+from tinyq.example import MODEL
 from tinyq.formats.atomic import write_file, write_folder
 
 MAGIC = {"win32": b"MZ", "darwin": b"\xcf\xfa\xed\xfe"}
@@ -54,6 +55,19 @@ def test_cflags_keep_their_backslashes_on_windows(monkeypatch, system, flags):
 def test_the_demo_quotes_as_windows_does(windows, capsys):
     demo._suggest(Path("my folder"))
     assert f'tinyq inspect "my folder{os.sep}digits.tflite"' in capsys.readouterr().out
+
+
+def test_a_closed_pipe_is_quiet_on_windows(monkeypatch):
+    def write(*arguments, **options):
+        monkeypatch.setattr(sys, "platform", "win32")
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("click.echo", write)
+    monkeypatch.setattr("os.dup2", lambda *descriptors: None)
+    monkeypatch.setattr("signal.signal", lambda *arguments: None)
+    monkeypatch.setattr("sys.argv", ["tinyq", "inspect", str(MODEL), "--json"])
+    with pytest.raises(SystemExit, match="141"):
+        main.main()
 
 
 def test_a_file_that_is_open_elsewhere_is_named_and_nothing_changes(windows, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The `tinyq` command: finds a subcommand, and turns every expected failure into a message and an exit status."""
 
+import errno
 import io
 import os
 import signal
@@ -77,7 +78,7 @@ def main() -> None:
         sys.stdout.flush()
     except OSError as error:  # of standard output, since dispatch has dealt with any other
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush would complain
-        status = PIPE_CLOSED if isinstance(error, BrokenPipeError) else ToolError.exit_status
+        status = PIPE_CLOSED if _is_closed_pipe(error) else ToolError.exit_status
         if status != PIPE_CLOSED:
             _complain(f"cannot write to standard output: {error.strerror}; send it to another place")
     except Exception:
@@ -85,6 +86,12 @@ def main() -> None:
         _complain("this is a fault in tinyq itself; please report it with the lines above")
         status = INTERNAL_FAULT
     sys.exit(status)
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows calls a write to one an invalid argument. It says so of a bad file name too, but then names the file."""
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None
+    return on_windows or isinstance(error, BrokenPipeError)
 
 
 def _exit_in_order(number: int, frame: object) -> None:
@@ -112,9 +119,9 @@ def dispatch(arguments: list[str]) -> int:
     except Error as error:
         message, status = _complain(str(error)), error.exit_status
         details = {"blockers": error.blockers} if hasattr(error, "blockers") else {}
-    except BrokenPipeError:
-        raise
     except OSError as error:
+        if _is_closed_pipe(error):
+            raise
         message, status = _complain(str(error)), 3
     if "--json" in arguments:
         print_json({"error": message, "exit_status": status, **details})
