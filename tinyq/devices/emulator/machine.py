@@ -14,6 +14,7 @@ from tinyq.chips import Chip, core_alone
 from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
 from tinyq.devices.emulator.hooks import Hooks, Stop, address_of, free_engine, library, new_engine
 from tinyq.devices.emulator.processors import processor_for
+from tinyq.integers import round_up
 from tinyq.payload import Payload, Place, Region
 
 INSTRUCTION_LIMIT = 10_000_000_000
@@ -115,7 +116,7 @@ class Emulator(Device):
 
     def _map(self, address: int, size: int, access: int = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE) -> mmap.mmap:
         """Memory that both Python and the core reach directly. It must be kept for as long as the core runs."""
-        memory = mmap.mmap(-1, -(-size // _PAGE_BYTES) * _PAGE_BYTES)
+        memory = mmap.mmap(-1, round_up(size, _PAGE_BYTES))
         self._engine.mem_map_ptr(address, len(memory), access, address_of(memory))
         return memory
 
