@@ -49,6 +49,15 @@ def test_a_window_that_is_an_output_is_copied_out():
     assert rewritten(graph_of(nodes, nodes[-1].inputs)) == [Push, Reshape]
 
 
+@pytest.mark.parametrize(("first", "rows", "pushes"), [(2, 4, 2), (0, 6, 2), (2, 3, 1), (5, 1, 1)])
+def test_slices_that_end_with_the_newest_row_are_windows_of_their_own(first, rows, pushes):
+    *nodes, reader = streaming()
+    parts = Strided(0, (1, 6, 2), (0, 6, 1)), Strided(6 * first + 2, (1, rows, 4), (0, 6, 1))
+    slices = [node(op, reader.inputs, tensor(op.shape)) for op in parts]
+    readers = [node(reader.op, each.outputs, tensor(each.output.shape)) for each in slices]
+    assert rewritten(graph_of([*nodes, *slices, *readers], [each.output for each in readers])).count(Push) == pushes
+
+
 def test_other_uses_of_a_variable_keep_it():
     assert Push not in rewritten(graph_of(streaming(new=2, first_saved=1)))
     nodes = streaming()

@@ -2,10 +2,11 @@
 
 Such a model reads its past from a variable, joins the newest rows to it, works on that window, and saves all but the
 oldest rows: three copies of the window. Here the window itself becomes the state, and one `Push` is all that is left.
+Where only slices of it are read, such as its last rows or half of its channels, each of those is a window instead.
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,14 +51,42 @@ def _pushing(graph: Graph, variable: Tensor, save: Node) -> Graph:
     start = np.ravel(np.asarray(variable.initial))[read.positions]
     initial = np.full(window.size, start[0])
     initial[carried] = start
-    # As a subset of all the channels, it is still compared with the window of the model as it was.
-    link = Subset(window, tuple(range(window.shape[-1])))
-    kept = replace(window, initial=initial.reshape(window.shape), file_index=None, subset=link)
-    changed = {
-        join: [Node(Push(outer), (kept, newest), (kept,), join.layer), Node(Reshape(), (kept,), (window,), join.layer)],
-        save: [],
-    }
+    parts = {part: _trail(graph, graph.producers[part], part).positions for part in _read_parts(graph, window, save)}
+    if outer > 1 or not all(_newest_count(positions, window, newest) for positions in parts.values()):
+        parts = {window: np.arange(window.size)}
+    changed: dict[Node, list[Node]] = {save: []}
+    for part, positions in parts.items():
+        producer, own = graph.producers[part], newest
+        changed[producer] = []
+        if part is not window:
+            count = _newest_count(positions, window, newest)
+            own = Tensor(f"{part.name}/newest", (count,), part.dtype)
+            picking = Strided(int(positions[-count]) - past.size, (count,), (1,))
+            changed[producer].append(Node(picking, (newest,), (own,), producer.layer))
+        # As a subset of all its channels, it is still compared with that tensor of the model as it was.
+        link = Subset(part, tuple(range(part.shape[-1])))
+        kept = replace(part, initial=initial[positions].reshape(part.shape), file_index=None, subset=link)
+        changed[producer].append(Node(Push(outer), (kept, own), (kept,), producer.layer))
+        changed[producer].append(Node(Reshape(), (kept,), (part,), producer.layer))
     return replace(graph, nodes=tuple(new for node in graph.nodes for new in changed.get(node, [node])))
+
+
+def _read_parts(graph: Graph, tensor: Tensor, save: Node) -> Iterator[Tensor]:
+    """The first reshapes and slices of a tensor that anything is done with, other than to save them."""
+    readers = [node for node in graph.consumers[tensor] if node is not save]
+    only_picks = all(isinstance(node.op, Reshape | Strided) and node.output.is_activation for node in readers)
+    if tensor in graph.outputs or not only_picks:
+        yield tensor
+    else:
+        for node in readers:
+            yield from _read_parts(graph, node.output, save)
+
+
+def _newest_count(positions: Array, window: Tensor, newest: Tensor) -> int:
+    """For a part of a window that moves on as a window itself, how many of its elements are new. Otherwise 0."""
+    count = np.count_nonzero(positions >= window.size - newest.size)
+    follows = count and np.array_equal(positions[:-count] + newest.size, positions[count:])
+    return int(count) if follows and count < len(positions) and (np.diff(positions[-count:]) == 1).all() else 0
 
 
 def _tensors(trail: _Trail) -> list[Tensor]:
