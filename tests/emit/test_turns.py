@@ -11,7 +11,7 @@ from tests.support.unrolled import unrolled_network
 
 @pytest.mark.parametrize(("target", "flags"), [("cortex-m4", "c++"), ("d45", "small"), ("cortex-m0plus", "fast")])
 def test_every_step_is_verified(target, flags):
-    program = tinyq.convert(unrolled_network(12, own_scales=False), target)
+    program = tinyq.convert(unrolled_network(12, own_scales=target == "d45"), target)
     assert program.files["net.c"].count("switch (turns") == 1
     verdict = check_program(program, cflags=firmware_flags(flags, target, "gcc"), toolchain="gcc")
     assert sum(layer.kind == "FULLY_CONNECTED" for layer in verdict.layers) == 23

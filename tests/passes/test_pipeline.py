@@ -13,6 +13,7 @@ from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Operator, constant
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.elementwise import LinearPair, Lookup, Map
+from tinyq.ops.fpreq import FloatRescale
 from tinyq.ops.movement import Pad, Reshape, Strided
 from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.reduction import Sum
@@ -197,7 +198,7 @@ def test_filters_take_their_usual_forms(rng):
 def test_float_rules_leave_the_filter(rng, shape):
     layer = replace(filter_node(rng, tensor(IMAGE), 4, rule=Rule.FLOAT32), outputs=(tensor(shape),))
     result = optimized(graph_of([layer]))
-    assert kinds(result)[:2] == [Convolution, Map]
+    assert kinds(result)[:2] == [Convolution, FloatRescale]
     assert result.nodes[0].op.requantization is None
 
 

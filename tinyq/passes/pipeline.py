@@ -9,6 +9,8 @@ from tinyq.passes.filter_forms import restate_filters
 from tinyq.passes.float_rules import split_float_rules
 from tinyq.passes.folding import fold_constants, remove_dead_nodes
 from tinyq.passes.layout import absorb_movement
+from tinyq.passes.shared_formulas import share_products
+from tinyq.passes.shared_weights import share_weights
 from tinyq.passes.tabulation import find_pair_forms, tabulate_unary_maps
 from tinyq.passes.thresholds import quantize_by_thresholds
 from tinyq.passes.unread_channels import remove_unread_channels
@@ -31,6 +33,8 @@ def optimize_graph(graph: Graph, lanes: int = 4) -> Graph:
         fold_constant_channels,
         partial(remove_unread_channels, lanes=lanes),
         partial(narrow_weights, lanes=lanes),
+        share_weights,
+        share_products,
         split_float_rules,
         quantize_by_thresholds,
     ):

@@ -84,7 +84,9 @@ def _pair_operator(node: Node, results: Sequence[Array]) -> Map | None:
             return None
     form: Callable[[Expr, Expr], Expr] | None = find_linear_form(table)
     if isinstance(form, LinearForm) and not masks:
-        return LinearPair(form, low, high)
+        # A bound that the form never passes is no clamp, and kernels have the type's own for nothing.
+        ends = [form.first * a + form.second * b + form.offset >> form.shift for a in (-128, 127) for b in (-128, 127)]
+        return LinearPair(form, low if min(ends) < low else -128, high if max(ends) > high else 127)
     if form is None and node.output.size >= _FEWEST_ELEMENTS and len(node.op.formula.terms) >= _FEWEST_TERMS:
         form = find_table_form(table)
     if form is None:

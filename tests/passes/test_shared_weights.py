@@ -1,0 +1,46 @@
+"""Steps with scales of their own share their weights and their code, and every tensor keeps its values."""
+
+import pytest
+
+import tinyq
+from tests.passes.test_pipeline import optimized
+from tests.support.networks import Network
+from tests.support.targets import check_program
+from tests.support.unrolled import UNITS, unrolled_network
+from tinyq.backends.riscv.lowering import lower
+from tinyq.model import model_from_bytes
+from tinyq.ops.convolution import Filter
+
+
+@pytest.mark.parametrize(
+    ("options", "rounding"),
+    [({}, "tflm"), ({"biased": True}, "tflm"), ({"type": "int16", "biased": True}, "tflm"), ({}, "litert")]
+    + [({"gain": gain}, "tflm") for gain in (300, 2000)],
+)
+def test_filters_become_one_of_each_kind(options, rounding):
+    model = model_from_bytes("net", unrolled_network(7, own_scales=True, **options).data, rounding=rounding)
+    filters = [node for node in optimized(model.graph).nodes if isinstance(node.op, Filter)]
+    kinds = {(n.op.requantization, n.op.input_zero_point, *(t.data.tobytes() for t in n.inputs[1:])) for n in filters}
+    assert len(kinds) == 2
+    assert sorted(node.row_count for node in filters) == [1] * 6 + [3, 4]
+
+
+def test_steps_with_one_set_of_scales_are_left_whole():
+    graph = optimized(unrolled_network(7, own_scales=False).graph)
+    assert all(node.op.requantization for node in graph.nodes if isinstance(node.op, Filter))
+
+
+def test_products_with_other_scales_have_one_formula():
+    net = Network()
+    factors = [net.input(256), net.input(256)]
+    for _ in range(12):
+        factors.append(net.elementwise("MUL", factors[0], factors[-1]))
+    recipes = {lower(node.op.formula)[0] for node in optimized(net.model(factors[-1]).graph).nodes}
+    assert len(recipes) == 1
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "d45", "cortex-m0plus"])
+def test_another_step_costs_much_less_than_its_weights_and_is_verified(target):
+    short, long = (tinyq.convert(unrolled_network(steps, own_scales=True), target) for steps in (9, 13))
+    assert (long.flash_bytes - short.flash_bytes) / 4 < 0.9 * UNITS**2
+    assert sum(layer.kind == "FULLY_CONNECTED" for layer in check_program(long).layers) == 25
