@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyq.backends.blocks import Axis, Block, blocks_of, may_overwrite_input
+from tinyq.backends.function import Function
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import loops
 from tinyq.codegen.unit import Unit
@@ -42,12 +43,6 @@ class Trip:
     @property
     def summary(self) -> str:
         return f"Copies {sum(piece.size for piece in self.pieces)} bytes a trip."
-
-
-class CopyLoop(NamedTuple):
-    define: Callable[[Unit], str]
-    cycles: Callable[[int], int]  # for that many trips
-    code_bytes: int
 
 
 @dataclass(frozen=True)
@@ -118,7 +113,7 @@ def _alignment(tensor: Tensor, use: RowUse | None) -> int:
     return math.gcd(_WORD, tensor.dtype.itemsize if tensor.is_constant else tensor.nbytes // use.rows if use else 0)
 
 
-def copy_kernels(node: Node, loop_for: Callable[[Trip], CopyLoop], *, needs_alignment: bool) -> Iterator[Kernel]:
+def copy_kernels(node: Node, loop_for: Callable[[Trip], Function], *, needs_alignment: bool) -> Iterator[Kernel]:
     if blocks_of(node, range(node.row_count)) is None:
         return
     uses = node.rows.inputs + node.rows.outputs if node.rows else (None,) * (len(node.inputs) + 1)
@@ -133,7 +128,7 @@ def copy_kernels(node: Node, loop_for: Callable[[Trip], CopyLoop], *, needs_alig
         middle = (node.row_count - rows) // 2
         return sum(
             math.prod(axis.size for axis in sweep.axes[:-1])
-            * (_LOOP_CYCLES + loop_for(sweep.trip).cycles(sweep.axes[-1].size))
+            * (_LOOP_CYCLES + loop_for(sweep.trip).cycles(trips=sweep.axes[-1].size))
             for sweep in sweeps(range(middle, middle + rows))
         )
 
@@ -141,12 +136,12 @@ def copy_kernels(node: Node, loop_for: Callable[[Trip], CopyLoop], *, needs_alig
         return "\n".join(_statement(unit, call, node, sweep, loop_for(sweep.trip)) for sweep in sweeps(call.rows))
 
     trips = [sweep.trip for sweep in sweeps(range(node.row_count))]
-    flash_bytes = _CALL_BYTES * len(trips) + sum(loop_for(trip).code_bytes for trip in set(trips))
+    flash_bytes = _CALL_BYTES * len(trips) + sum(loop_for(trip).flash_bytes for trip in set(trips))
     flash_bytes += sum(tensor.nbytes for tensor in node.inputs if tensor.is_constant)
     yield Kernel("unrolled copy", emit, cache(cycles), flash_bytes, in_place=may_overwrite_input(node))
 
 
-def _statement(unit: Unit, call: Call, node: Node, sweep: _Sweep, loop: CopyLoop) -> str:
+def _statement(unit: Unit, call: Call, node: Node, sweep: _Sweep, loop: Function) -> str:
     *outer, inner = sweep.axes
 
     def moved(pointer: str, offset: int, strides: list[int]) -> str:

@@ -29,6 +29,12 @@ def cropped_filters(op: Filter, weights: Array) -> tuple[Window, Array]:
     return Window(y, x, op.window.channels), filters[:, rows, columns]
 
 
+def is_whole_image(window: Window) -> bool:
+    """Whether there is one output pixel, with a tap on every input pixel and none on padding."""
+    is_covered = all(axis.kernel == axis.size == axis.reach for axis in (window.y, window.x))
+    return is_covered and not window.is_padded and window.output_pixels == 1
+
+
 @dataclass(frozen=True)
 class Stretch:
     """Neighbouring outputs whose windows have the same taps inside the image."""

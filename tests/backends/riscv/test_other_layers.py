@@ -24,8 +24,7 @@ from tinyq.graph import Tensor
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.requantization import Requantization, Rule
-from tinyq.ops.resampling import ONE, Bilinear
-from tinyq.ops.window import Window
+from tinyq.ops.window import Axis, Window
 
 
 @pytest.mark.parametrize("family", ["convolution", "pointwise", "depthwise", "column"])
@@ -68,23 +67,18 @@ def test_a_depthwise_sum_that_would_wrap_stays_portable():
     assert not bench.offers(with_int16_input(node, None, np.full(2, 2**31 - 9, np.int32)))
 
 
-def random_bilinear(rng):
-    shape = pick(rng, 1, 1, 2), pick(rng, 1, 4, 6), pick(rng, 1, 3, 8), pick(rng, 1, 3, 12, 700)
-    counts = pick(rng, 2, 8, 9), pick(rng, 1, 5, 16)
-    ys, xs = (
-        tuple(min(index * size * ONE // count, (size - 1) * ONE) for index in range(count))
-        for size, count in zip(shape[1:3], counts, strict=True)
-    )
-    return make_node(Bilinear(ys, xs), [Tensor("x", shape, INT8)], (shape[0], *counts, shape[3]))
+def test_depthwise_windows_that_cover_their_image():
+    bench = Bench("d45", rng := np.random.default_rng(2))
+    for _ in range(30):
+        y, x = (Axis(size, 1, size) for size in (pick(rng, 1, 2, 5, 8, 23, 40), pick(rng, 1, 1, 3)))
+        channels = pick(rng, 4, 8, 64, 300)
+        bench.add_any_offer(filter_node(rng, Depthwise, Window(y, x, channels), channels, pick(rng, -128, 9)), "pixel")
+    assert len(bench.trials) == 30
+    run(bench)
 
 
-@pytest.mark.parametrize(
-    ("target", "family"),
-    [
-        *((each, family) for each in ("d45", "rv32imac") for family in (random_wide_pool, random_reduction)),
-        ("d45", random_bilinear),
-    ],
-)
+@pytest.mark.parametrize("family", [random_wide_pool, random_reduction])
+@pytest.mark.parametrize("target", ["d45", "rv32imac"])
 def test_other_layers(target, family):
     bench = Bench(target, np.random.default_rng(3))
     for _ in range(40):

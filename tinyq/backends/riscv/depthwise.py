@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from tinyq.backends.geometry import cropped
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.riscv.assembler import OutOfRegisters
+from tinyq.backends.riscv.depthwise_pixel import pixel_kernels
 from tinyq.backends.riscv.plane_filter import plane_function
 from tinyq.backends.riscv.planes import Planes
 from tinyq.backends.riscv.scaling import Constants, family, filter_constants
@@ -26,6 +27,7 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         return
     if constants.scaling.may_overflow:  # KMADA would saturate
         return
+    yield from pixel_kernels(op, constants)
     (y, kernel_rows), (x, kernel_columns) = cropped(op.window.y), cropped(op.window.x)
     kernels = constants.weights[:, kernel_rows, kernel_columns, 0]
     # What was cropped met only padding, whose share of the bias must go with it.

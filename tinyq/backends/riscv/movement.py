@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from functools import cache, partial
 
-from tinyq.backends.copies import PARAMETERS, CopyLoop, Trip, copy_kernels
+from tinyq.backends.copies import PARAMETERS, Trip, copy_kernels
 from tinyq.backends.kernel import Kernel
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import SIGNED_LOADS, STORES
+from tinyq.backends.riscv.listing import Listing
 from tinyq.graph import Node
 from tinyq.targets import Target
 
 
 @cache
-def _loop(core: Target, trip: Trip) -> CopyLoop:
+def _loop(core: Target, trip: Trip) -> Listing:
     code = Assembler(core, PARAMETERS)
     target, source = (Pointer(code, register) for register in code.arguments[:2])
     with code.countdown(code.arguments[2], "trips", target, source):
@@ -24,8 +25,7 @@ def _loop(core: Target, trip: Trip) -> CopyLoop:
         for piece in trip.pieces:
             code.store(STORES[piece.size], values[piece.source, piece.size], target[piece.target])
         target.advance(trip.target_step)
-    function = code.finish("copy", trip.summary)
-    return CopyLoop(function.define, lambda trips: function.cycles(trips=trips), function.flash_bytes)
+    return code.finish("copy", trip.summary)
 
 
 def movement_kernels(node: Node, target: Target) -> Iterator[Kernel]:

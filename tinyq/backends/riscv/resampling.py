@@ -1,94 +1,123 @@
-"""Bilinear resampling of int8 images."""
+"""The two functions under bilinear resampling."""
 
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, partial
 
-import numpy as np
-
-from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.bilinear import (
+    ALMOST_HALVES,
+    ONES,
+    PIXEL_PARAMETERS,
+    ROW_PARAMETERS,
+    SIGNS,
+    Blending,
+    blending_kernels,
+)
+from tinyq.backends.kernel import Kernel
+from tinyq.backends.recipes import as_int32
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
-from tinyq.codegen.text import loops
-from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
-from tinyq.ops.resampling import FRACTION_BITS, ONE, Bilinear
-from tinyq.targets import Feature, Target
+from tinyq.ops.resampling import FRACTION_BITS, ONE
+from tinyq.targets import Target
+
+_EVEN_BYTES = 0x00FF00FF
+_UNROLL = 4
 
 
-@lru_cache(maxsize=64)
-def _row_function(core: Target, width: int, channels: int, outputs: int) -> Listing:
-    """The function for the row of outputs at `y`. Each is a sum over four pixels, with weights that channels share.
+def _blend(code: Assembler, values: list[str], weights: tuple[str, str]) -> str:
+    """Takes over both values."""
+    first, second = values
+    code.op("mul", first, first, weights[0])
+    if code.simd:
+        code.op("maddr32", first, second, weights[1])
+    else:
+        code.op("mul", second, second, weights[1])
+        code.op("add", first, first, second)
+    code.release(second)
+    return first
 
-    A neighbour whose weight is zero may lie outside the image, so the pixel itself stands in for it.
-    """
-    code = Assembler(core, ["const int8_t *input", "int8_t *output", "const int32_t *xs", "int32_t y"], len(REGISTERS))
-    top, _, _, down = code.arguments
-    target, xs = Pointer(code, code.arguments[1]), Pointer(code, code.arguments[2])
 
-    def split(position: str, start: str, stride: int) -> tuple[str, str]:
-        """The first neighbour's address and the distance to the second. The position becomes that one's weight."""
-        first, distance = code.new("srai", position, FRACTION_BITS), code.take()
-        code.add_product(first, start, first, stride)
-        code.op("andi", position, position, ONE - 1)
-        code.op("sltu", distance, "zero", position)
-        code.add_product(distance, "zero", distance, stride)
-        return first, distance
-
-    row, below = split(down, top, width * channels)
-    up = code.new("li", ONE)
+def _rows(core: Target, shape: Blending) -> Listing:
+    code = Assembler(core, ROW_PARAMETERS, 20)
+    blended, *rows = (Pointer(code, register) for register in code.arguments[:3])
+    up, down = code.new("li", shape.y_one), code.arguments[3]
     code.op("sub", up, up, down)
-    code.release(top)
+    signs, evens = (code.new("li", as_int32(value)) if shape.packed else "" for value in (SIGNS, _EVEN_BYTES))
+
+    def step() -> None:
+        pairs = [[code.load("lw" if shape.packed else "lb", row[0]) for row in rows]]
+        if shape.packed:
+            for word in pairs[0]:
+                code.op("xor", word, word, signs)
+            pairs.append([code.new("srli", word, 8) for word in pairs[0]])
+            for word in pairs[0] + pairs[1]:
+                code.op("and", word, word, evens)
+        for half, pair in enumerate(pairs):
+            code.store("sw", _blend(code, pair, (up, down)), blended[4 * half])
+            code.release(pair[0])
+        blended.advance(shape.step_bytes)
+        for row in rows:
+            row.advance(shape.step_channels)
+
+    code.sweep(shape.width * shape.pixel_steps, shape.step_bytes, [blended, *rows], step, _UNROLL)
+    return code.finish("blend_rows", f"Blends two rows of {shape.width * shape.channels} bytes")
+
+
+def _pixels(core: Target, shape: Blending) -> Listing:
+    code = Assembler(core, PIXEL_PARAMETERS, len(REGISTERS))
+    output, blended, positions = Pointer(code, code.arguments[0]), code.arguments[1], Pointer(code, code.arguments[2])
+    constants = (ALMOST_HALVES, ONES, _EVEN_BYTES << 8, SIGNS) if shape.packed else (ONE * ONE // 2,)
+    one, half, *masks = (code.new("li", as_int32(value)) for value in (shape.x_one, *constants))
+
+    def rounded(left: Pointer, offset: int, weights: tuple[str, str]) -> str:
+        total = _blend(code, [code.load("lw", left[offset + side]) for side in (0, shape.pixel_bytes)], weights)
+        if shape.packed:
+            code.op("add", total, total, half)
+            carry = code.new("srli", total, 15)
+            code.op("and", carry, carry, masks[0])
+        else:
+            carry = code.new("srai", total, 31)
+            code.op("add", total, total, half)
+        code.op("add", total, total, carry)
+        code.release(carry)
+        return total
+
+    def step(left: Pointer, weights: tuple[str, str]) -> None:
+        value = rounded(left, 0, weights)
+        if shape.packed:
+            odd = rounded(left, 4, weights)
+            for word in (value, odd):
+                code.op("and", word, word, masks[1])
+            code.op("srli", value, value, 8)
+            code.op("xor", odd, odd, masks[2])
+            code.op("xor", value, value, odd)
+            code.release(odd)
+        else:
+            code.op("srai", value, value, 2 * FRACTION_BITS)
+        code.store("sw" if shape.packed else "sb", value, output[0])
+        code.release(value)
+        output.advance(shape.step_channels)
+        left.advance(shape.step_bytes)
 
     def pixel() -> None:
-        across = code.load("lw", xs[0])
-        left, right = split(across, row, channels)
-        code.op("add", right, right, left)
-        corners = [Pointer(code, each) for each in (left, right, *(code.new("add", x, below) for x in (left, right)))]
-        weights: list[str] = []
-        for share in (up, down):
-            first, second = code.new("slli", share, FRACTION_BITS), code.new("mul", share, across)
-            code.op("sub", first, first, second)
-            weights += first, second
-        code.release(across)
+        across = code.load("lw", positions[0])
+        left = Pointer(code, code.new("srli", across, FRACTION_BITS))
+        code.op("add", left.register, left.register, blended)
+        code.op("andi", across, across, ONE - 1)
+        weights = code.new("sub", one, across), across
+        code.sweep(shape.pixel_steps, shape.step_channels, [output, left], partial(step, left, weights), _UNROLL)
+        code.release(left.register, *weights)
+        positions.advance(4)
 
-        def channel() -> None:
-            a, b, c, d = (code.load("lb", corner[0]) for corner in corners)
-            for total, other, (own_weight, other_weight) in ((a, b, weights[:2]), (c, d, weights[2:])):
-                code.op("mul", total, total, own_weight)
-                code.op("maddr32", total, other, other_weight)
-            code.op("add", a, a, c)
-            code.op("srai", c, a, 31)  # SRAI.u rounds ties upward
-            code.op("add", a, a, c)
-            code.op("srai.u", a, a, 2 * FRACTION_BITS)
-            code.store("sb", a, target[0])
-            code.release(a, b, c, d)
-            for pointer in (target, *corners):
-                pointer.advance(1)
+    code.sweep(shape.outputs, 4, [positions, output], pixel, 1)
+    return code.finish("blend_pixels", f"Blends a row into {shape.outputs} pixels of {shape.channels} channels")
 
-        code.sweep(channels, 1, [target, *corners], channel, 6)
-        code.release(*weights, *(corner.register for corner in corners))
-        xs.advance(4)
 
-    code.sweep(outputs, 4, [xs, target], pixel, 1)
-    return code.finish("bilinear", f"A row of {outputs} pixels x {channels} channels, from rows of {width} pixels")
+@cache
+def _functions(core: Target, shape: Blending) -> tuple[Listing, Listing]:
+    return _rows(core, shape), _pixels(core, shape)
 
 
 def bilinear_kernels(node: Node, target: Target) -> Iterator[Kernel]:
-    op = node.op
-    if not isinstance(op, Bilinear) or node.output.dtype != np.int8 or not target.has(Feature.PACKED_SIMD):
-        return
-    _, _, width, channels = node.inputs[0].shape
-    ys = op.stacked_ys(node)
-    function, written = _row_function(target, width, channels, len(op.xs)), len(ys) // node.row_count
-
-    def emit(unit: Unit, call: Call) -> str:
-        use = node.rows.inputs[0] if node.rows else None
-        first_row, xs = use.span(call.rows).start if use else 0, unit.constant("positions", np.array(op.xs, np.int32))
-        y = f"{unit.constant('positions', ys)}[{call.rows.start * written} + row] - {first_row * ONE}"
-        output = f"{call.output(0)} + row * {len(op.xs) * channels}"
-        body = f"{function.define(unit)}({call.input(0)}, {output}, {xs}, {y});"
-        return loops({"row": len(call.rows) * written}, body)
-
-    flash_bytes = function.flash_bytes + 4 * (len(ys) + len(op.xs))
-    yield Kernel("simd bilinear", emit, lambda rows: rows * written * function.cycles(), flash_bytes)
+    return blending_kernels(node, partial(_functions, target))

@@ -13,6 +13,7 @@ from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
+from tinyq.backends.geometry import is_whole_image
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
@@ -28,8 +29,7 @@ def depthwise_pixel_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if not isinstance(op, Depthwise) or op.multiplier > 1 or not (found := constant_filter(node)):
         return
     window, channels = op.window, op.window.channels
-    is_covered = all(axis.kernel == axis.size == axis.reach for axis in (window.y, window.x)) and not window.is_padded
-    if not is_covered or window.output_pixels > 1 or channels % 4:
+    if not is_whole_image(window) or channels % 4:
         return
     weights = found[0].reshape(window.taps, channels)
     sums = Sums.of(weights.T, found[1], op.input_zero_point)
