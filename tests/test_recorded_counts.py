@@ -43,7 +43,7 @@ PLANS = {
 
 
 @pytest.mark.parametrize("plan", PLANS)
-@pytest.mark.parametrize("name", [*BUILT, *CMSIS_NN])
+@pytest.mark.parametrize("name", [*BUILT, *(name for name, entry in CMSIS_NN.items() if "chip_cycles" in entry)])
 def test_no_count_gets_worse(name, plan):
     optimize, chips = PLANS[plan]
     target = chips[0].target
@@ -77,6 +77,13 @@ def test_the_benchmark_tool_tabulates_a_folder_and_reports_a_bad_file(tmp_path):
     assert done.returncode == 1
     assert done.stderr.startswith("bad.tflite: ")
     assert done.stdout.splitlines()[2].startswith("| good | ")
+
+
+def test_the_benchmark_tool_knows_a_streaming_model_and_how_much_of_it_is_tuned():
+    command = [sys.executable, ROOT / "tools/benchmark", need_shared("models/field/esphome__okay_nabu_v2.tflite")]
+    usual, untuned = (subprocess.check_output(command + more, text=True) for more in ([], ["--untuned"]))
+    assert float(re.findall(r"\(([\d.]+)x\)", usual)[1]) > 2.1
+    assert re.findall(r"(\d+)%", untuned) == ["0", "0"]
 
 
 def test_the_benchmark_tool_sets_each_chip_against_cmsis_nn():
