@@ -35,6 +35,14 @@ def test_more_flash_buys_more_speed_and_the_built_code_fits():
     check_program(middle, samples=1)
 
 
+def test_small_code_is_still_tuned_and_is_not_taken_unasked():
+    net = Network()
+    dense = net.model(net.dense(net.dense(net.input(256), 128), 128))
+    for model in (mobile_network(), dense):
+        small, quick = (tinyq.convert(model, optimize=goal) for goal in ("flash", "speed"))
+        assert cycles(quick) < cycles(small) < 2.5 * cycles(quick)
+
+
 def test_both_budgets_hold_together():
     model = mobile_network()
     ram = tinyq.convert(model, optimize="ram").arena_bytes

@@ -1,5 +1,6 @@
 """Tuned kernels for ARMv7E-M (Cortex-M4 and M7), written as whole assembly functions. None needs an FPU."""
 
+from tinyq.backends.arm.dsp.compact import compact_kernels
 from tinyq.backends.arm.dsp.convolution import convolution_kernels
 from tinyq.backends.arm.dsp.depthwise import depthwise_kernels
 from tinyq.backends.arm.dsp.depthwise_3x3 import depthwise_3x3_kernels
@@ -21,6 +22,7 @@ GENERATORS: tuple[Generator, ...] = (
     depthwise_line_kernels,
     depthwise_pixel_kernels,
     depthwise_kernels,
+    compact_kernels,
     map_kernels,
     pool_kernels,
     sum_kernels,

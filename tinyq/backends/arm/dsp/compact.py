@@ -16,12 +16,13 @@ from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.nibbles import as_nibbles, fits_nibbles
 from tinyq.backends.portable.text import call_function, record
 from tinyq.backends.portable.window import band_arguments, fields
+from tinyq.backends.waits import data_wait
 from tinyq.codegen.unit import Unit, indent
 from tinyq.graph import Array, Node
-from tinyq.integers import round_up
+from tinyq.integers import ceil_div, round_up
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.window import Window
-from tinyq.targets import Target
+from tinyq.targets import Feature, Target
 
 _LIFT = 128  # C widens bytes quickest as unsigned
 _LARGEST_SIZE = 1 << 15  # of channels, which a halfword counts; and of inputs, so that sums of nibbles cannot wrap
@@ -116,6 +117,12 @@ def _name(kind: str, form: Form) -> str:
     return f"compact {kind}" + " int4" * form.has_nibbles
 
 
+def _table_cycles(form: Form, table_bytes: int, passes: int) -> int:
+    """Spent on flash, as the other filters count it: on its wait states, and on switching between its two buses."""
+    switches = table_bytes * passes // 8 * (not form.core.has(Feature.DUAL_ISSUE))
+    return data_wait(form.core, table_bytes, passes) + switches
+
+
 def _dense(node: Node, channels: Channels, form: Form) -> Kernel:
     depth, function = round_up(channels.weights.shape[1], 4), multiply_bytes(form)
 
@@ -123,8 +130,10 @@ def _dense(node: Node, channels: Channels, form: Form) -> Kernel:
         table = layer_table(unit, node, channels.table(form, _by_steps(channels, form, np.arange(depth)), depth))
         return call_to(unit, "dense", function, call.input(0), table, call.output(0))
 
+    table_bytes = channels.table_bytes(form, depth)
     cycles = function.cycles(blocks=len(channels.blocks(form.lanes)), steps=depth // 4)
-    flash_bytes = channels.table_bytes(form, depth) + _DENSE_CALL_BYTES
+    cycles += _table_cycles(form, table_bytes, 1)
+    flash_bytes = table_bytes + _DENSE_CALL_BYTES
     return Kernel(_name("dense", form), emit, lambda rows: cycles, flash_bytes, shared_bytes=function.code_bytes)
 
 
@@ -134,12 +143,12 @@ def _convolution(node: Node, window: Window, channels: Channels, form: Form) -> 
     order = np.arange(depth).reshape(-1, 4)[:, [0, 1, 2, 3] if by_words else [0, 2, 1, 3]].ravel()
     widening = window.channels // 4 * _WORD_CYCLES if by_words else window.channels * _BYTE_CYCLES
     pair = function.cycles(blocks=len(channels.blocks(form.lanes)), steps=depth // 4)
+    pixel, table_bytes = _PIXEL_CYCLES + window.taps * (_TAP_CYCLES + widening), channels.table_bytes(form, depth)
 
     def cycles(rows: int) -> int:
         pixels = rows * window.x.output_size
-        return (
-            _CALL_CYCLES + pixels * (_PIXEL_CYCLES + window.taps * (_TAP_CYCLES + widening)) + (pixels + 1) // 2 * pair
-        )
+        pairs = ceil_div(pixels, 2)
+        return _CALL_CYCLES + pixels * pixel + pairs * pair + _table_cycles(form, table_bytes, pairs)
 
     def table() -> Array:
         return channels.table(form, _by_steps(channels, form, order), 4 * depth)
@@ -148,7 +157,7 @@ def _convolution(node: Node, window: Window, channels: Channels, form: Form) -> 
         _name("convolution", form),
         _emitter(node, window, "convolution", function, table, 4 * depth),
         cycles,
-        channels.table_bytes(form, depth) + _LAYER_BYTES,
+        table_bytes + _LAYER_BYTES,
         lambda rows: 4 * depth + window.channels * window.is_padded,
         in_place=window.is_pointwise and node.output.nbytes <= node.inputs[0].nbytes,
         shared_bytes=function.code_bytes + _DRIVER_BYTES,
@@ -158,6 +167,11 @@ def _convolution(node: Node, window: Window, channels: Channels, form: Form) -> 
 def _depthwise(node: Node, window: Window, channels: Channels, form: Form) -> Kernel:
     function, blocks = multiply_taps(form), channels.blocks(form.lanes)
     pixel = _PIXEL_CYCLES + window.taps * _TAP_CYCLES + function.cycles(blocks=len(blocks), steps=window.taps)
+    table_bytes, padding = channels.table_bytes(form, window.taps), 5 * window.channels * window.is_padded
+
+    def cycles(rows: int) -> int:
+        pixels = rows * window.x.output_size
+        return _CALL_CYCLES + padding + pixels * pixel + _table_cycles(form, table_bytes, pixels)
 
     def table() -> Array:
         return channels.table(form, channels.weights[blocks].swapaxes(1, 2), 4 * window.taps)
@@ -165,8 +179,8 @@ def _depthwise(node: Node, window: Window, channels: Channels, form: Form) -> Ke
     return Kernel(
         _name("depthwise", form),
         _emitter(node, window, "depthwise", function, table, 4 * window.taps),
-        lambda rows: _CALL_CYCLES + 5 * window.channels * window.is_padded + rows * window.x.output_size * pixel,
-        channels.table_bytes(form, window.taps) + _LAYER_BYTES,
+        cycles,
+        table_bytes + _LAYER_BYTES,
         lambda rows: 4 * window.taps + window.channels * window.is_padded,
         shared_bytes=function.code_bytes + _DRIVER_BYTES,
     )
