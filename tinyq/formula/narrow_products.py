@@ -1,4 +1,4 @@
-"""Rewrites a formula's 64-bit products as 32-bit ones, for cores where each would be a call to the C library."""
+"""Rewrites 64-bit products, and divisions by constants, as 32-bit products: some cores call the C library for both."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import numpy as np
 from tinyq.formula import primitives
 from tinyq.formula.expression import Expr, Formula, literal
 from tinyq.formula.facts import Facts, operands_of
+from tinyq.integers import ceil_div
 
 
 def _high_product(a: Expr, b: Expr) -> Expr:
@@ -28,6 +29,20 @@ def _whole_product(a: Expr, b: Expr) -> Expr:
     return (upper.cast(np.uint64) << 32 | (a_low * b_low).cast(np.uint64)).cast(a.dtype)
 
 
+def _quotient(x: Expr, divisor: int) -> Expr:
+    """Toward zero, by a reciprocal that is rounded up. Its error is too small to move any int32's quotient."""
+    sign, bits = (x >> 31).cast(np.uint32), 31 + (divisor - 1).bit_length()
+    size = ((x.cast(np.uint32) ^ sign) - sign).cast(np.uint64)
+    quotient = _whole_product(size, literal(ceil_div(1 << bits, divisor), np.uint64)) >> bits
+    return ((quotient.cast(np.uint32) ^ sign) - sign).cast(np.int32)
+
+
+def _constant_divisor(term: Expr, facts: Facts) -> int:
+    """Or zero, also for a power of two, which compilers turn into shifts."""
+    divisor = (facts.constant(term.operands[1]) or 0) if operands_of(term, primitives.DIVIDE) else 0
+    return divisor if divisor.bit_count() > 1 else 0
+
+
 def with_narrow_products(formula: Formula) -> Formula:
     facts, new = Facts(formula), dict[Expr, Expr]()
 
@@ -41,6 +56,8 @@ def with_narrow_products(formula: Formula) -> Formula:
             new[term] = _high_product(*map(factor, factors))
         elif operands_of(term, primitives.MULTIPLY) and term.dtype in (np.int64, np.uint64):
             new[term] = _whole_product(*operands)
+        elif term.dtype == np.int32 and (divisor := _constant_divisor(term, facts)) > 0:
+            new[term] = _quotient(operands[0], divisor)
         else:
             new[term] = replace(term, operands=operands) if operands else term
     return Formula(formula.parameters, tuple(new[result] for result in formula.results))

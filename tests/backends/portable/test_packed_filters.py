@@ -5,11 +5,11 @@ import pytest
 
 import tinyq
 from tests.support import kernel_bench as nodes
-from tests.support.kernel_bench import Bench, filter_node, same_axis
+from tests.support.kernel_bench import Bench, filter_node, pick, same_axis
 from tests.support.networks import Network
 from tests.support.payloads import WARNINGS, need_toolchain
 from tests.support.targets import check_program
-from tinyq.backends.portable import packed_filters
+from tinyq.backends.portable import packed_filters, pooling
 from tinyq.build.elf import read_image
 from tinyq.build.toolchain import find_toolchain
 from tinyq.devices.opener import open_device
@@ -17,12 +17,29 @@ from tinyq.formula.expression import Formula
 from tinyq.formula.facts import operands_of
 from tinyq.formula.fixed_point import doubling_high_multiply, widened
 from tinyq.formula.narrow_products import with_narrow_products
-from tinyq.formula.primitives import MULTIPLY
-from tinyq.ops.convolution import Convolution
-from tinyq.ops.requantization import Requantization
-from tinyq.ops.window import Window
+from tinyq.formula.primitives import DIVIDE, MULTIPLY
+from tinyq.graph import Tensor
+from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.ops.pooling import AveragePool
+from tinyq.ops.requantization import Requantization, Rule
+from tinyq.ops.window import Axis, Window
 
-FAMILIES = (nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise, nodes.random_column)
+
+def random_stream(rng):
+    """A depthwise filter with no padding, on whole rows."""
+    taps, rows, stride, width = (pick(rng, *each) for each in ((1, 5, 70), (1, 4), (1, 2), (1, 1, 3)))
+    y = Axis((rows - 1) * stride + taps, rows, taps, stride)
+    return filter_node(rng, Depthwise, Window(y, Axis(width, 1, width), 6), 6, pick(rng, -128, 3))
+
+
+def random_int16(rng):
+    return nodes.random_int16(rng, pick(rng, nodes.random_convolution, nodes.random_depthwise, random_stream))
+
+
+FAMILIES = (
+    *(nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise, nodes.random_column),
+    *(random_stream, random_int16, random_int16),
+)
 STRICT_C99 = ("-std=c99", "-pedantic", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O0")
 
 
@@ -71,6 +88,46 @@ def test_halves_round_as_whole_words_do(limits):
     node.inputs[1].data[:] = 1
     bench.add_every_offer(node, [np.arange(-128, 128, dtype=np.int8).reshape(node.inputs[0].shape)])
     bench.run()
+
+
+def test_int16_sums_at_the_limits_of_a_word_and_of_the_shifts():
+    bench, window = PackedBench("portable", np.random.default_rng(2)), Window(same_axis(300), same_axis(1), 1)
+    node = filter_node(bench.rng, Convolution, window, 32, 0)
+    exponents = np.arange(3, 35)
+
+    def layer(largest_scale, largest_bias):
+        scales = np.append(largest_scale, bench.rng.uniform(1, 2, 32) * 2.0**-exponents)[:32]
+        rule = Requantization(scales, 0, -32768, 32767, nodes.INT16, Rule.FIXED_WIDE)
+        return nodes.with_int16_input(node, rule, np.minimum(2 ** (exponents + 10), largest_bias) * (-1) ** exponents)
+
+    bench.add_every_offer(layer(0.249, 2**31 - 2**22 - 1))
+    assert bench.run()
+    assert bench.offers(layer(0.25, 0)) == bench.offers(layer(0.1, 2**31)) == []
+
+
+@pytest.mark.parametrize("dtype", [nodes.INT8, nodes.INT16])
+def test_averages_by_a_reciprocal_are_exact_for_every_count(dtype):
+    """The windows overhang by every amount, and each channel has one value, but for a few that move its rounding."""
+    bench, limits = PackedBench("portable", np.random.default_rng(3)), np.iinfo(dtype)
+    for taps in (256, 257, 360, 361):
+        window = Window(Axis(taps, taps, taps, pad=taps - 1), same_axis(1), 64)
+        levels = np.append([limits.min, limits.max - 1], bench.rng.integers(limits.min, limits.max, 62))
+        values = (levels + bench.rng.integers(2, size=(1, taps, 1, 64))).astype(dtype)
+        node = nodes.make_node(
+            AveragePool(window, limits.min, limits.max), [Tensor("x", values.shape, dtype)], values.shape, dtype
+        )
+        bench.add(node, pooling.kernel(node), [range(taps)], [values])
+    bench.run()
+
+
+@pytest.mark.parametrize("divisor", [3, 7, 125, 4095, 65537, 2**31 - 1])
+def test_a_constant_divisor_becomes_a_product(divisor):
+    formula = Formula.of(lambda x: x / divisor, x=np.int32)
+    multiples = np.append(np.random.default_rng(0).integers(2**31, size=200), 2**31) // divisor * divisor
+    values = (np.outer(multiples, (1, -1))[..., None] + (-1, 0, 1)).clip(-(2**31), 2**31 - 1).astype(np.int32)
+    narrow = with_narrow_products(formula)
+    assert not any(operands_of(term, DIVIDE) for term in narrow.terms)
+    np.testing.assert_array_equal(narrow.evaluate(values), formula.evaluate(values))
 
 
 def test_narrow_products_equal_wide_ones():

@@ -14,7 +14,16 @@ from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool, rounded_average
 
 _RECIPROCAL_BITS = 24  # which leaves eight for an average
-_MOST_RECIPROCAL_TAPS = 360  # the reciprocal is exact while 129 * taps^2 is below 2^24
+# By an element's bytes. The reciprocal is exact while the largest quotient, 129 or 256, times taps^2 is within 2^24.
+_MOST_RECIPROCAL_TAPS = {1: 360, 2: 256}
+
+
+def _quotient(item_bytes: int) -> str:
+    """C that divides `size` by `count`: for int16, by long division, a byte at a time."""
+    if item_bytes == 1:
+        return f"size = size * reciprocal >> {_RECIPROCAL_BITS};"
+    return f"""const uint32_t upper = (size >> 8) * reciprocal >> {_RECIPROCAL_BITS} << 8;
+size = upper + ((size - upper * (uint32_t)count) * reciprocal >> {_RECIPROCAL_BITS});"""
 
 
 def kernel(node: Node) -> Kernel:
@@ -28,13 +37,14 @@ def kernel(node: Node) -> Kernel:
         if isinstance(op, MaxPool):
             taps = window.each_tap("if (input[pixel + c] > value) value = input[pixel + c];")
             value = f"int32_t value = layer->low;\n{taps}"
-        elif node.output.dtype == np.int8 and op.window.taps <= _MOST_RECIPROCAL_TAPS:
+        elif op.window.taps <= _MOST_RECIPROCAL_TAPS[node.output.dtype.itemsize]:
             # Some cores cannot divide, so the pixel's channels share one division.
             before = "const int32_t count = (end_y - first_y) * (end_x - first_x);\n"
             before += f"const uint32_t reciprocal = {1 << _RECIPROCAL_BITS:#x}u / (uint32_t)count + 1u;\n"
             value = f"""int32_t value = 0;
 {window.each_tap("value += input[pixel + c];")}
-const uint32_t size = (uint32_t)((value < 0 ? -value : value) + (count >> 1)) * reciprocal >> {_RECIPROCAL_BITS};
+uint32_t size = (uint32_t)((value < 0 ? -value : value) + (count >> 1));
+{_quotient(node.output.dtype.itemsize)}
 value = value < 0 ? -(int32_t)size : (int32_t)size;
 if (value < layer->low) value = layer->low;"""
         else:
