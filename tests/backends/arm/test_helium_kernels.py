@@ -5,11 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.backends import test_copies as copies
 from tests.support import kernel_bench as nodes
 from tests.support.kernel_bench import Bench, filter_node, pick, relu, same_axis
 from tests.support.needs import need_tool
 from tests.support.payloads import WARNINGS, need_toolchain
 from tinyq.devices.opener import open_device
+from tinyq.graph import Tensor
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.window import Window
 
@@ -45,6 +47,17 @@ def random_int16_filter(rng):
     return node
 
 
+def random_run_time_weights(rng):
+    node = pick(rng, nodes.random_convolution, nodes.random_pointwise)(rng)
+    image, *others = node.inputs
+    return replace(node, inputs=(image, *(Tensor(each.name, each.shape, each.dtype) for each in others)))
+
+
+def random_copy(rng):
+    make = pick(rng, copies.reshape, copies.strided, copies.concatenate, copies.pad, copies.take)
+    return make(rng, copies.random_source(rng))
+
+
 FAMILIES = {
     nodes.random_convolution: "helium",
     nodes.random_pointwise: "helium",
@@ -52,6 +65,8 @@ FAMILIES = {
     nodes.random_column: "helium",
     random_image_depthwise: "quads",
     random_int16_filter: "helium",
+    random_run_time_weights: "run-time weights",
+    random_copy: "helium",
     nodes.random_map: "helium",
     nodes.random_wide_pool: "helium",
     nodes.random_reduction: "helium",

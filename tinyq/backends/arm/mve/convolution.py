@@ -25,19 +25,22 @@ _BLOCK_PIXELS = (64, 16, 4)
 
 
 def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
-    if not isinstance(node.op, Convolution) or not (layer := filter_layer(node)):
-        return
+    if isinstance(node.op, Convolution) and (layer := filter_layer(node)):
+        yield from (offer.kernel() for offer in offers(layer))
+
+
+def offers(layer: FilterLayer) -> Iterator["Offer"]:
     window, size, finish = layer.window, layer.input_bytes, layer.finish
     blocks = Blocks(window, size, layer.zero_point, finish.pixel_bytes).flattened()
     starts, run_bytes = _runs(blocks, finish.parts)
     depth_bytes, lanes = len(starts) * run_bytes, VECTOR_BYTES // size
 
-    def offers(tile: Tile, fresh: tuple[int, ...], is_gathered: bool) -> Iterator[Kernel]:
+    def variants(tile: Tile, fresh: tuple[int, ...], is_gathered: bool) -> Iterator[Offer]:
         is_even = is_gathered or len(starts) == 1
         unrolls = dict.fromkeys(min(most, max(len(tile.reads) - 4, 1)) for most in _UNROLLS)
         for unroll in unrolls if is_even else [_MOST_SCATTERED_STEPS]:
             for sized in blocks.sizes(*_BLOCK_PIXELS, in_line=not is_gathered):
-                yield _Offer(layer, sized, replace(tile, unroll=unroll), fresh, is_gathered).kernel()
+                yield Offer(layer, sized, replace(tile, unroll=unroll), fresh, is_gathered)
 
     # A run's last vector steps back to end with it, and has zero weights for what it reads again.
     own_lanes = lanes // 2 if run_bytes == 8 and size == 1 else lanes
@@ -46,10 +49,10 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if run_bytes >= span and (len(starts) == 1 or len(starts) * len(pieces) <= _MOST_SCATTERED_STEPS):
         reads = tuple(start + first for start in starts for first, _ in pieces)
         tile = Tile(finish, size, own_lanes, reads, blocks.line_step, blocks.pixel_bytes // finish.parts % 4 == 0, 0)
-        yield from offers(tile, tuple(count // size for _, count in pieces) * len(starts), False)
+        yield from variants(tile, tuple(count // size for _, count in pieces) * len(starts), False)
     if len(starts) * vectors(run_bytes) <= _MOST_GATHERED_VECTORS:
         reads = tuple(range(0, depth_bytes, VECTOR_BYTES))
-        yield from offers(Tile(finish, size, lanes, reads, VECTOR_BYTES * len(reads), True, 0), (), True)
+        yield from variants(Tile(finish, size, lanes, reads, VECTOR_BYTES * len(reads), True, 0), (), True)
 
 
 def _runs(blocks: Blocks, parts: int) -> tuple[tuple[int, ...], int]:
@@ -82,12 +85,17 @@ def _gather(starts: tuple[int, ...], run_bytes: int, step: int, patch_bytes: int
 
 
 @dataclass(frozen=True, eq=False)
-class _Offer:
+class Offer:
     layer: FilterLayer
     blocks: Blocks
     tile: Tile
     fresh: tuple[int, ...]  # if inputs are read where they lie, how many of each step's lanes no earlier step has read
     is_gathered: bool
+
+    @property
+    def has_whole_vectors(self) -> bool:
+        """Whether a channel's weights are in their own order, sixteen to a step, with zeros only at the end."""
+        return self.tile.lanes == VECTOR_BYTES and all(count == VECTOR_BYTES for count in self.fresh)
 
     @cached_property
     def _functions(self) -> dict[str, Assembled]:
@@ -114,9 +122,8 @@ class _Offer:
     def _used_bytes(self, pixels: int) -> int:
         return pixels * SUM_BYTES + (pixels * self.tile.pixel_bytes + VECTOR_BYTES) * self.is_gathered
 
-    def _emit(self, unit: Unit, call: Call) -> str:
-        blocks, step, table = self.blocks, self.tile.pixel_bytes, layer_table(unit, self.layer.node, self._table())
-        finish = self.tile.finish
+    def emit_with(self, unit: Unit, call: Call, table: str) -> str:
+        blocks, step, finish = self.blocks, self.tile.pixel_bytes, self.tile.finish
         if blocks.window.output_pixels == finish.parts == 1 and not (blocks.is_staged or self.is_gathered):
             return call_to(
                 unit, "dense", self._functions["single"], call.input(0), table, call.output(0), 1, call.scratch
@@ -163,7 +170,7 @@ class _Offer:
         is_copied = self.is_gathered and self.layer.window.is_pointwise and self.tile.finish.parts == 1
         return Kernel(
             f"helium {'patches' if self.is_gathered else 'convolution'} of {pixels}",
-            self._emit,
+            lambda unit, call: self.emit_with(unit, call, layer_table(unit, node, self._table())),
             cache(lambda rows: blocks.cycles(rows, self._block_cycles)),
             code_bytes + self.layer.table_bytes(2 * self.tile.half_bytes),
             lambda rows: self._used_bytes(pixels) + blocks.staged_bytes(rows),
