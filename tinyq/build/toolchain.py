@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -22,6 +23,7 @@ _COMMON_FLAGS = ("-O2", "-ffunction-sections", "-fdata-sections")
 # Unlike GCC, zig keeps a frame pointer, adds debug information, and at -O0 turns on run-time checks.
 _ZIG_FLAGS = ("-fomit-frame-pointer", "-g0", "-fno-sanitize=undefined", "-fno-stack-protector")
 _WINDOWS_FLAGS = ("-lucrtbase", "-lkernel32", "-Wl,--subsystem,console", "-Wl,-e,tinyq_start")
+_ABI_FLAG = re.compile(r"-m(?!llvm)|-f(no-)?short-|--target=")
 _SHOWN_LINES = 30
 
 # Links only where the C library and the compiler's helpers exist for the chosen core.
@@ -84,8 +86,8 @@ class Toolchain:
         if linker_script is None:
             return self._link({}, [*arguments, "-o", "output.exe"], bare=False, windows_start="windows_program.c")
         arguments += ["-Wl,--gc-sections", "-Tlink.ld"]
-        arguments += [self._support("runtime.c")] if self.kind == "zig" else ["-nostartfiles"]
-        arguments += [self._support("instrumentation.c")] if flags else []
+        arguments += [self._support("runtime.c", flags)] if self.kind == "zig" else ["-nostartfiles"]
+        arguments += [self._support("instrumentation.c", flags)] if flags else []
         return self._link({"link.ld": linker_script}, [*arguments, "-o", "output.elf"], bare=True)
 
     def shared_library(self, files: Mapping[str, str], source: str) -> Path:
@@ -95,9 +97,10 @@ class Toolchain:
             {}, [*self.flags, "-shared", str(code), "-o", "output.so"], bare=True, windows_start="windows_library.c"
         )
 
-    def _support(self, name: str) -> str:
+    def _support(self, name: str, flags: Sequence[str] = ()) -> str:
+        """Takes only those of the user's flags on which all objects must agree."""
         text = package_files(__package__).joinpath(name).read_text("utf-8")
-        return str(self.compile({name: text}, name, ["-fno-builtin"]))
+        return str(self.compile({name: text}, name, ["-fno-builtin", *filter(_ABI_FLAG.match, flags)]))
 
     def _link(self, files: Mapping[str, str], arguments: list[str], *, bare: bool, windows_start: str = "") -> Path:
         if self.kind == "gcc":
