@@ -56,6 +56,14 @@ def test_run_saves_outputs_and_keeps_progress_off_standard_output(tmp_path):
     assert outcome.json["accuracy"] == right.mean() > 0.95 and "200/200" in outcome.err
 
 
+def test_run_shows_and_saves_real_values(tmp_path):
+    stored, real = (command("run", MODEL, SAMPLES, "--samples", 1, *flags).out for flags in ([], ["--real"]))
+    assert "-128" in stored and "--real" in stored and "-128" not in real and "--real" not in real
+    assert command("run", MODEL, SAMPLES, "--real", "-o", tmp_path / "out.npz", "--json").json["accuracy"] > 0.95
+    expected = (tinyq.run(MODEL, SAMPLES).outputs[0] + np.float32(128)) / 256
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["output0"], expected, strict=True)
+
+
 def test_run_reports_the_known_accuracy_on_mnist():
     outcome = command("run", need_shared("models/field/sipeed__mnist_resnet.tflite"), need_shared("data/mnist.npz"))
     assert "98.1% (981 of 1,000 samples)" in outcome.out

@@ -24,6 +24,7 @@ _SHOWN_SAMPLES, _SHOWN_VALUES = 10, 12
 @options.model
 @click.argument("inputs", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="OUT.npz", help="Save output0, output1, ... there.")
+@click.option("--real", is_flag=True, help="Give quantized outputs as the real values that they stand for.")
 @options.target_or_reference
 @options.board
 @options.device
@@ -36,6 +37,7 @@ def run(
     model: Path,
     inputs: Path,
     output: Path | None,
+    real: bool,
     samples: int | None,
     as_json: bool,
     **settings: Any,
@@ -60,7 +62,7 @@ def run(
     loaded = options.load_model(model, settings)
     data = options.read_inputs(loaded, inputs).first(samples)
     with progress_bar("Running") as progress:
-        results = run(loaded, data, progress=progress, **options.given(settings))
+        results = run(loaded, data, real=real, progress=progress, **options.given(settings))
     if output:
         results.write(output)
     if results.mean_squared_error is None or data.labels is not None:
@@ -70,9 +72,12 @@ def run(
         print_json({"samples": len(data), **fields, "classes": data.class_names, "clips": _clip_names(data)})
         return
     if not output and results.seconds is not None:
-        print_timeline(results.seconds, results.outputs[0], loaded.graph.outputs[0])
+        scores = results.outputs[0]
+        print_timeline(results.seconds, scores if real else loaded.graph.outputs[0].real(scores))
     elif not output:
         _print_outputs(results, data)
+        if not real and any(tensor.quantization for tensor in loaded.graph.outputs):
+            say("These are stored values; --real shows what they stand for.")
     print_facts([*_facts(results, data), *([("Wrote", str(output))] if output else [])])
 
 

@@ -14,7 +14,7 @@ from tinyq.errors import RequestError
 from tinyq.formats.atomic import write_file
 from tinyq.formats.samples import Samples, SampleSource
 from tinyq.frontends.audio.clips import Clips, Heard
-from tinyq.graph import Array, Graph
+from tinyq.graph import Array, Graph, Tensor
 from tinyq.model import Model, ModelSource, as_model
 from tinyq.options import pop_loading
 from tinyq.program import Program
@@ -54,6 +54,7 @@ def run(
     inputs: SampleSource,
     *,
     samples: int | None = None,
+    real: bool = False,
     board: str | os.PathLike[str] | None = None,
     port: str | None = None,
     emulate: bool = False,
@@ -62,7 +63,10 @@ def run(
     progress: Progress = None,
     **conversion: Any,
 ) -> Results:
-    """Runs the samples in order, from reset: in the reference, unless given a `target`, a `board` or a program."""
+    """Runs the samples in order, from reset: in the reference, unless given a `target`, a `board` or a program.
+
+    With `real`, a quantized output is given as the float32 values that it stands for.
+    """
     if isinstance(model, Program) or board or conversion.get("target"):
         program = as_program(model, board, conversion)
         loaded = model_of(program)
@@ -78,7 +82,12 @@ def run(
             raise RequestError(f"--{flag} means nothing to the NumPy reference; add --target or --board to run the C")
         data = loaded.read_samples(inputs).first(samples)
         results = _run_in_reference(loaded.graph, data, progress)
-    return replace(results, rounding_distances=distances_from_default(loaded, data, results.outputs))
+    results = replace(results, rounding_distances=distances_from_default(loaded, data, results.outputs))
+    return replace(results, outputs=list(map(_real, loaded.graph.outputs, results.outputs))) if real else results
+
+
+def _real(tensor: Tensor, stored: Array) -> Array:
+    return tensor.real(stored).astype(np.float32) if tensor.quantization else stored
 
 
 def _run_in_reference(graph: Graph, data: Samples, progress: Progress) -> Results:
