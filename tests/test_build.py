@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from tests.support.needs import need_posix
 from tests.support.payloads import arena, device_running, every_build, need_toolchain
 from tinyq.build import cache
 from tinyq.build.elf import read_image
@@ -42,6 +43,7 @@ def test_gcc_is_preferred_and_zig_needs_nothing_on_the_path(target, tmp_path, mo
 
 
 def test_a_gcc_that_cannot_link_is_passed_over(tmp_path, monkeypatch):
+    need_posix("sh")
     broken = tmp_path / "arm-none-eabi-gcc"
     broken.write_text("#!/bin/sh\necho cannot find -lc\nexit 1\n")
     broken.chmod(0o755)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, need_posix
 from tinyq import example
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -33,6 +33,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {}
     for number, (language, code) in enumerate(runnable_blocks(page)):
         if language == "sh":
+            need_posix("sh")
             done = subprocess.run(["sh", "-exc", code], cwd=tmp_path, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
             continue

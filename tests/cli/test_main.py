@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.needs import need
 from tests.support.product import command, doubling_model, saved
 from tinyq.cli.main import COMMANDS, main
 from tinyq.cli.output import print_table
@@ -86,6 +87,7 @@ def test_a_closed_pipe_is_quiet(arguments):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["inspect", MODEL, "--json"]])
 def test_a_full_disk_is_a_failed_tool(arguments):
+    need(sys.platform == "linux", "only Linux has /dev/full")
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([sys.executable, "-m", "tinyq", *arguments], stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 3 and b"No space" in done.stderr and b"Traceback" not in done.stderr

@@ -38,7 +38,7 @@ def in_browser(folder):
     (folder / "probe.html").write_text(PROBE)
     flags = [f"--disable-{feature}" for feature in OFF]
     flags += ["--no-first-run", "--allow-file-access-from-files", f"--user-data-dir={folder / 'browser'}"]
-    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    flags += ["--no-sandbox"] * (os.name == "posix" and os.geteuid() == 0)
     browser = [need_tool("chromium"), "--headless", *flags, "--dump-dom", (folder / "probe.html").as_uri()]
     page = subprocess.run(browser, capture_output=True, text=True, check=True, timeout=300).stdout
     return json.loads(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.needs import need_posix
 from tinyq import Error
 from tinyq.formats.atomic import write_file, write_folder
 
@@ -15,6 +16,7 @@ def contents(folder):
 
 
 def test_other_files_stay_and_a_replaced_file_keeps_its_mode(tmp_path):
+    need_posix("file modes")
     (tmp_path / "mine.c").write_text("mine")
     (tmp_path / "a.c").write_text("old")
     (tmp_path / "a.c").chmod(0o640)
@@ -50,6 +52,7 @@ def test_an_interrupt_between_renames_restores_the_old_files(tmp_path, monkeypat
 
 
 def test_a_kill_between_renames_leaves_the_old_header_and_the_next_write_clears_up(tmp_path):
+    need_posix("locks on folders")
     write_folder(tmp_path, {"a.h": "old", "a.c": "old"})
     script = """
 import os, pathlib
@@ -70,6 +73,7 @@ def test_writers_in_one_folder_leave_each_other_alone(tmp_path):
 
 
 def test_links_and_pipes_are_written_through(tmp_path):
+    need_posix("pipes in folders")
     (tmp_path / "link").symlink_to("real")
     write_file(tmp_path / "link", b"data")
     assert (tmp_path / "link").is_symlink() and (tmp_path / "real").read_bytes() == b"data"

@@ -14,7 +14,7 @@ _MOST_LINES, _MOST_SCORES, _BAR_WIDTH = 50, 12, 20
 
 
 def print_timeline(seconds: Array, outputs: Array) -> None:
-    """`outputs` are real values. A long clip is cut into stretches, and each shows the run that has its highest score."""
+    """Of real values. A long clip is cut into stretches, and each shows the run that has its highest score."""
     scores = outputs.reshape(len(outputs), -1)
     length, peaks = ceil_div(len(scores), _MOST_LINES), scores.max(axis=1)
     shown = [first + int(peaks[first : first + length].argmax()) for first in range(0, len(scores), length)]
