@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,17 @@ def _cells(array: NDArray[Any]) -> Iterable[str]:
     return (c_literal(value, array.dtype) for value in values)
 
 
+@dataclass(frozen=True, eq=False)
+class _Table:
+    """Spelled out only when the text is wanted, since a search for a plan that fits only sizes its tries."""
+
+    head: str
+    array: NDArray[Any]
+
+    def __str__(self) -> str:
+        return f"{self.head} = {{\n{initializer(_cells(self.array))}\n}};"
+
+
 class Unit:
     """Equal text or equal data is defined once, so layers and bands share code and weights without arranging to."""
 
@@ -98,7 +110,7 @@ class Unit:
         self.code: list[str] = []  # the definitions, but for the constants
         self._names: dict[object, str] = {}
         self._hints: Counter[str] = Counter()
-        self._definitions: list[str] = []
+        self._definitions: list[str | _Table] = []
 
     def define(self, hint: str, text: str) -> str:
         """Adds a static function, type or macro that calls itself SELF, and returns its name.
@@ -121,10 +133,9 @@ class Unit:
             name = self._names[key] = self._new_name(hint)
             self.constant_bytes += array.nbytes
             self.constant_types[name] = c_type(array.dtype)
-            cells = _cells(array)
             attribute = " __attribute__((aligned(4)))" if word_aligned else ""
             head = f"{self.weights_attribute} static const {c_type(array.dtype)} {name}[{array.size}]{attribute}"
-            self._definitions.append(f"{head} = {{\n{initializer(cells)}\n}};")
+            self._definitions.append(_Table(head, array.copy()))
         return self._names[key]
 
     @property
@@ -134,7 +145,7 @@ class Unit:
     def text(self) -> str:
         defaults = "\n".join(f"#ifndef {a}\n#define {a}\n#endif" for a in (self.weights_attribute, self.code_attribute))
         placement = f"/* Define these to place the constants or the code in a section of your own. */\n{defaults}"
-        return "\n\n".join([placement, *self._definitions]) + "\n"
+        return "\n\n".join([placement, *map(str, self._definitions)]) + "\n"
 
     def _new_name(self, hint: str) -> str:
         self._hints[hint] += 1

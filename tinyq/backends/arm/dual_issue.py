@@ -6,9 +6,10 @@ An instruction may jump the queue only if the rest still fit the registers in th
 """
 
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby
 
@@ -60,7 +61,8 @@ class _Job:
     units: int
     after: dict[int, int]  # the earlier jobs that it must follow, and by how many cycles
     opened: int  # registers that are first mentioned here
-    closing: list[list[int]]  # for each register that it mentions and that dies in this stretch, the jobs that do
+    dying: list[Register]  # those that it mentions and that die in this stretch
+    followers: list[tuple[int, int]] = field(default_factory=list)  # the converse of `after`
     path: int = 0  # cycles of the longest chain that depends on it
 
 
@@ -68,7 +70,7 @@ def _jobs(stretch: list[Instruction], born: set[Register], dying: set[Register],
     jobs: list[_Job] = []
     writer: dict[object, tuple[int, tuple[int, ...]]] = {}
     readers: dict[object, list[int]] = defaultdict(list)
-    mentioners: dict[Register, list[int]] = defaultdict(list)
+    mentioned: set[Register] = set()
     accesses: list[int] = []
     ordered = _flags_that_matter(stretch, uses_flags)
     for index, instruction in enumerate(stretch):
@@ -91,13 +93,13 @@ def _jobs(stretch: list[Instruction], born: set[Register], dying: set[Register],
             writer[value] = index, _LATENCIES[kind if value in instruction.results else "early"]
         after.pop(index, None)
         own = dict.fromkeys(instruction.mentions)
-        opened = sum(register in born and register not in mentioners for register in own)
-        for register in own:
-            mentioners[register].append(index)
+        opened = sum(register in born and register not in mentioned for register in own)
+        mentioned.update(own)
         accesses += [index] * bool(instruction.address)
-        jobs.append(_Job(instruction, units, after, opened, [mentioners[r] for r in own if r in dying]))
-    for job in reversed(jobs):
+        jobs.append(_Job(instruction, units, after, opened, [register for register in own if register in dying]))
+    for index, job in reversed(list(enumerate(jobs))):
         for source, latency in job.after.items():
+            jobs[source].followers.append((index, latency))
             jobs[source].path = max(jobs[source].path, job.path + latency)
     return jobs
 
@@ -118,32 +120,42 @@ def _schedule(
     jobs: list[_Job], live: list[int], now: int, registers: int, path_weight: int
 ) -> tuple[int, list[Instruction]]:
     """Returns the cycles and the new order. `now` registers are in use at first, and `live` after each job in turn."""
-    queue, live, issued, order = list(range(len(jobs))), list(live), dict[int, int](), []
+    queue, live, order = list(range(len(jobs))), list(live), []
+    awaited, ready_at = [len(job.after) for job in jobs], [0] * len(jobs)
+    users: dict[Register, list[int]] = defaultdict(list)  # of each dying register, the jobs that are still queued
+    for index, job in enumerate(jobs):
+        for register in job.dying:
+            users[register].append(index)
     cycle, partner = 0, None  # the units of an instruction that has taken this cycle's first slot
     while queue:
         best, most_live = None, now
         for place, index in enumerate(queue[:_LOOK_AHEAD]):
-            job = jobs[index]
-            if all(source in issued for source in job.after):
-                closed = sum(all(i == index or i in issued for i in users) for users in job.closing)
-                if not place or most_live + job.opened - closed <= registers:
-                    start = max([cycle, *(issued[source] + latency for source, latency in job.after.items())])
-                    pairs = partner is not None and not job.units & (partner | _FIRST_SLOT)
-                    start = max(start, cycle + (partner is not None and not pairs))
+            if not awaited[index]:
+                job = jobs[index]
+                excess = most_live + job.opened - registers if place else 0
+                if excess <= 0 or excess <= sum(len(users[register]) == 1 for register in job.dying):
+                    clashes = partner is not None and job.units & (partner | _FIRST_SLOT) != 0
+                    start = max(ready_at[index], cycle + clashes)
                     # What must come first in a cycle goes first, since nearly anything can follow it.
                     is_leader = job.units & _FIRST_SLOT and (partner is None or start > cycle)
                     key = start, not is_leader, place - path_weight * job.path
                     best = min(best, (key, place)) if best else (key, place)
-            most_live = max(most_live, live[index])
+            if live[index] > most_live:
+                most_live = live[index]
         assert best
         (start, *_), place = best
         index = queue.pop(place)
         job = jobs[index]
-        issued[index] = start
         order.append(job.instruction)
-        now = now + job.opened - sum(all(i in issued for i in users) for users in job.closing) if place else live[index]
+        for follower, latency in job.followers:
+            awaited[follower] -= 1
+            ready_at[follower] = max(ready_at[follower], start + latency)
+        for register in job.dying:
+            users[register].remove(index)
+        last_users = sorted(max(users[register], default=-1) for register in job.dying)
+        now = now + job.opened - last_users.count(-1) if place else live[index]
         for passed in queue[:place]:
-            live[passed] += job.opened - sum(all(i <= passed or i in issued for i in users) for users in job.closing)
+            live[passed] += job.opened - bisect_right(last_users, passed)
         cycle, partner = (start + 1, None) if partner is not None and start == cycle else (start, job.units)
     return cycle + (partner is not None), order
 
