@@ -77,7 +77,9 @@ class MapLoop:
         return most
 
 
-class MapFunction(Protocol):
+class RowFunction(Protocol):
+    """A core's own function under a shared kernel. Its last argument is the count of its loop over rows."""
+
     @property
     def flash_bytes(self) -> int: ...
 
@@ -93,7 +95,7 @@ class MapOffer:
     recipe: Recipe
     tables: list[Array]
     lanes: int
-    write: Callable[[MapLoop], MapFunction]
+    write: Callable[[MapLoop], RowFunction]
 
     def _axes(self, rows: int) -> list[tuple[int, tuple[bool, ...]]]:
         """A band's axes, and which inputs vary along each. The last two are the function's rows and columns."""
@@ -106,7 +108,7 @@ class MapOffer:
         columns = size if size % self.lanes else self.lanes  # so that, mostly, the size is only an argument
         return [(size // columns, varies), (columns, varies)]
 
-    def _function(self, rows: int) -> MapFunction:
+    def _function(self, rows: int) -> RowFunction:
         node, ((_, by_row), (columns, by_column)) = self.node, self._axes(rows)[-2:]
         inputs = tuple(map(Access, (tensor.dtype.itemsize for tensor in node.inputs), by_row, by_column))
         outputs = tuple(Access(tensor.dtype.itemsize) for tensor in node.outputs)

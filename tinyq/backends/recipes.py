@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyq.formula.expression import Cast, Expr, Formula, Parameter, TableEntry
+from tinyq.formula.expression import Cast, Expr, Formula, Parameter, Reinterpret, TableEntry
 from tinyq.formula.facts import Facts
 from tinyq.graph import Array
 
@@ -100,6 +100,8 @@ class Lowering:
             return self.constant(constant)
         if isinstance(term, Parameter):
             return self.step(self.loads[term.dtype.name], immediate=self._formula.parameters.index(term))
+        if isinstance(term, Reinterpret) and term.dtype.itemsize == 4:
+            return self.value(term.operands[0])
         if isinstance(term, TableEntry) and term.dtype.name in self.loads:
             if not any(table is term.table for table in self.tables):
                 self.tables.append(term.table)

@@ -7,8 +7,9 @@ import numpy as np
 
 from tinyq.graph import Array, Graph, Node, Tensor, constant
 from tinyq.ops.convolution import Convolution, Filter
-from tinyq.ops.movement import Pad, Reshape, Strided
+from tinyq.ops.movement import Pad, Reshape, Strided, c_order_strides
 from tinyq.ops.pooling import MaxPool, Pool
+from tinyq.ops.product import MatrixProduct
 from tinyq.ops.reduction import Accumulation, Reduction
 from tinyq.ops.window import Window
 from tinyq.passes.constant_channels import owns_weights
@@ -94,10 +95,33 @@ def _past(node: Node, producer: Node, graph: Graph) -> Node | None:
     return _past_transpose(node, producer, graph) if isinstance(producer.op, Strided) else None
 
 
+def _view_past(view: Strided, movement: Node) -> Strided | None:
+    """The view of a movement's input that reads the same elements, if there is one."""
+    if movement.inputs[0].is_state or not isinstance(movement.op, Reshape | Strided):
+        return None
+    if isinstance(movement.op, Reshape):
+        return view
+    indices = movement.op.indices()[view.indices()]
+    axes = zip(view.shape, c_order_strides(view.shape), strict=True)
+    strides = tuple(int(indices[step] - indices[0]) if size > 1 else 0 for size, step in axes)
+    found = Strided(int(indices[0]), view.shape, strides)
+    return found if np.array_equal(found.indices(), indices) else None
+
+
+def _product_past(node: Node, op: MatrixProduct, producers: dict[Tensor, Node]) -> Node:
+    inputs, views = list(node.inputs), list(op.views)
+    for side in range(2):
+        while (producer := producers.get(inputs[side])) and (view := _view_past(views[side], producer)):
+            inputs[side], views[side] = producer.inputs[0], view
+    return replace(node, op=replace(op, views=(views[0], views[1])), inputs=tuple(inputs))
+
+
 def absorb_movement(graph: Graph) -> Graph:
     producers: dict[Tensor, Node] = {}
     nodes = []
     for node in graph.nodes:
+        if isinstance(node.op, MatrixProduct):
+            node = _product_past(node, node.op, producers)
         while node.inputs and (producer := producers.get(node.inputs[0])) and (past := _past(node, producer, graph)):
             node = past
         if node.inputs:

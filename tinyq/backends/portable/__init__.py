@@ -18,6 +18,7 @@ from tinyq.backends.portable import (
     movement,
     packed_filters,
     pooling,
+    product,
     reduction,
     resampling,
     spectrum,
@@ -31,6 +32,7 @@ from tinyq.ops.fpreq import FloatRescale
 from tinyq.ops.indexing import Pick, PutChannels, TopK
 from tinyq.ops.movement import Concatenate, Pad, Push, Reshape, Strided, Take
 from tinyq.ops.pooling import Pool
+from tinyq.ops.product import MatrixProduct
 from tinyq.ops.reduction import Reduction
 from tinyq.ops.resampling import Bilinear
 from tinyq.ops.signal.fft import RealFft
@@ -41,6 +43,7 @@ _ARMV6_M_SLOWNESS = 2.2  # of the plain filters against a Cortex-M4, since the p
 _GENERATORS: dict[type, Callable[[Node], Kernel]] = {
     Map: elementwise.kernel,
     Pool: pooling.kernel,
+    MatrixProduct: product.kernel,
     Reduction: reduction.kernel,
     Bilinear: resampling.kernel,
     Reshape: movement.kernel,

@@ -5,6 +5,7 @@ from tinyq.backends.riscv.convolution import convolution_kernels
 from tinyq.backends.riscv.depthwise import depthwise_kernels
 from tinyq.backends.riscv.elementwise import lookup_kernels, pair_kernels
 from tinyq.backends.riscv.maps import map_kernels
+from tinyq.backends.riscv.matrices import product_kernels
 from tinyq.backends.riscv.movement import movement_kernels
 from tinyq.backends.riscv.pooling import pool_kernels
 from tinyq.backends.riscv.reductions import reduction_kernels
@@ -17,6 +18,7 @@ GENERATORS: tuple[Generator, ...] = (
     depthwise_kernels,
     lookup_kernels,
     pair_kernels,
+    product_kernels,
     map_kernels,
     reduction_kernels,
     bilinear_kernels,

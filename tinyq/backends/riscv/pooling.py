@@ -8,11 +8,12 @@ import numpy as np
 
 from tinyq.backends.geometry import Stretch, stretches
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.pool_windows import by_windows
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.reductions import TAP_UNROLL, Reducer
 from tinyq.backends.riscv.scaling import family
-from tinyq.codegen.unit import SELF, Unit, c_type
+from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool
 from tinyq.ops.window import Axis
@@ -20,7 +21,6 @@ from tinyq.targets import Target
 
 _REGISTERS = 26
 _REGION_LIMIT = 9  # beyond which a function for each is too much flash
-_DRIVER_BYTES, _PIXEL_CYCLES = 200, 20
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,10 @@ def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     if len(stretches(y)) * len(stretches(x)) <= _REGION_LIMIT:
         yield _by_regions(pool, y, x)
     if op.window.is_padded:
-        yield _by_windows(pool, y, x)
+        function = _window_function(pool)
+        yield by_windows(
+            family(target), op.window, pool.item_bytes, function.define, function.cycles, function.flash_bytes
+        )
 
 
 def _by_regions(pool: _Pooling, y: Axis, x: Axis) -> Kernel:
@@ -194,30 +197,3 @@ def _by_regions(pool: _Pooling, y: Axis, x: Axis) -> Kernel:
 
     flash_bytes = sum(function.flash_bytes for function in {part[0] for part in parts(range(y.output_size))})
     return Kernel(f"{family(pool.target)} pool", emit, cycles, flash_bytes)
-
-
-def _by_windows(pool: _Pooling, y: Axis, x: Axis) -> Kernel:
-    function, element = _window_function(pool), c_type(f"i{pool.item_bytes}")
-
-    def emit(unit: Unit, call: Call) -> str:
-        text = f"""
-/* A band of a pool of {y.kernel}x{x.kernel} windows, each cut down to the image */
-static void {SELF}(const {element} *input, {element} *output, int32_t pad, int32_t input_rows, int32_t rows)
-{{
-    for (int32_t y = -pad; rows > 0; rows--, y += {y.stride}) {{
-        const int32_t top = y < 0 ? 0 : y, bottom = y + {y.kernel} > input_rows ? input_rows : y + {y.kernel};
-        for (int32_t x = {-x.pad}; x < {x.output_size * x.stride - x.pad}; x += {x.stride}) {{
-            const int32_t left = x < 0 ? 0 : x, right = x > {x.size - x.kernel} ? {x.size} : x + {x.kernel};
-            const {element} *corner = input + (top * {x.size} + left) * {pool.channels};
-            {function.define(unit)}(corner, output, bottom - top, right - left);
-            output += {pool.channels};
-        }}
-    }}
-}}"""
-        band, driver = y.band(call.rows), unit.define("pool", text)
-        return f"{driver}({call.input(0)}, {call.output(0)}, {band.pad}, {band.size}, {band.output_size});"
-
-    taps_down, taps_across = (sum(map(len, axis.taps_inside())) / axis.output_size for axis in (y, x))
-    row_cycles = x.output_size * (_PIXEL_CYCLES + function.cycles(rows=taps_down, columns=taps_across))
-    name, flash_bytes = f"{family(pool.target)} pool by windows", function.flash_bytes + _DRIVER_BYTES
-    return Kernel(name, emit, lambda rows: rows * row_cycles, flash_bytes)

@@ -8,7 +8,9 @@ from tinyq.backends.arm.dsp.depthwise_line import depthwise_line_kernels
 from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
 from tinyq.backends.arm.dsp.long_convolution import long_convolution_kernels
 from tinyq.backends.arm.dsp.maps import map_kernels
-from tinyq.backends.arm.dsp.pooling import pool_kernels, sum_kernels
+from tinyq.backends.arm.dsp.matrices import product_kernels
+from tinyq.backends.arm.dsp.pooling import pool_kernels
+from tinyq.backends.arm.dsp.reductions import reduction_kernels
 from tinyq.backends.arm.dsp.spectra import spectrum_kernels
 from tinyq.backends.arm.dsp.training import training_kernels
 from tinyq.backends.arm.dsp.winograd import winograd_kernels
@@ -23,9 +25,10 @@ GENERATORS: tuple[Generator, ...] = (
     depthwise_pixel_kernels,
     depthwise_kernels,
     compact_kernels,
+    product_kernels,
     map_kernels,
     pool_kernels,
-    sum_kernels,
+    reduction_kernels,
     training_kernels,
     spectrum_kernels,
 )

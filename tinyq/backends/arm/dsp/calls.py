@@ -1,8 +1,28 @@
 """The C that calls an assembly function."""
 
+from dataclasses import dataclass
+
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
+
+
+@dataclass(frozen=True)
+class Function:
+    """An assembly function as a `RowFunction`."""
+
+    hint: str
+    code: Assembled
+
+    @property
+    def flash_bytes(self) -> int:
+        return self.code.code_bytes
+
+    def cycles(self, *, rows: int) -> int:
+        return self.code.cycles(rows=rows)
+
+    def define(self, unit: Unit) -> str:
+        return unit.define(self.hint, self.code.text)
 
 
 def call_to(unit: Unit, hint: str, function: Assembled, *arguments: object) -> str:

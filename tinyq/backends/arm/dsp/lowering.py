@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import LARGEST_OFFSET, is_immediate
+from tinyq.backends.arm.assembler import LARGEST_OFFSET, ThumbWriter, is_immediate
+from tinyq.backends.arm.instructions import Address, Register
 from tinyq.backends.recipes import Lowering, Recipe, Step, Unsupported, as_int32
 from tinyq.formula import primitives
 from tinyq.formula.expression import BOOL, Cast, Expr, Formula, Operation, TableEntry
@@ -30,6 +31,34 @@ def lower(formula: Formula) -> tuple[Recipe, list[Array]] | None:
     if not (recipe := lowering.recipe()):
         return None
     return recipe.rewritten(lambda step, own: step).rewritten(_fused), lowering.tables
+
+
+def operate(asm: ThumbWriter, step: Step, sources: list[Register]) -> Register:
+    """Writes a step that has operands, in the form that may have a short encoding."""
+    name, _, immediate, shift = step
+    if name in LOADS.values():
+        return asm.op(name, Address(sources[0], sources[1], scale=immediate or 0))
+    tail = [shift] if shift else []
+    if immediate is None:
+        return asm.op(name + "s" * (name in ("add", "sub") and not shift), *sources, *tail)
+    if name.endswith("sat"):
+        return asm.op(name, immediate, *sources, *tail)
+    if name in ("add", "sub"):
+        name += "s" if is_immediate(immediate) else "w"
+    return asm.op(name + "s" * (name in _SHIFTS), *sources, immediate)
+
+
+def apply(asm: ThumbWriter, recipe: Recipe, arguments: list[Register]) -> list[Register]:
+    """A recipe of one input and no table, for each of some values that are already in registers."""
+    constants = {i: asm.constant(step.immediate or 0) for i, step in enumerate(recipe.steps) if step.name == "li"}
+    results = []
+    for argument in arguments:
+        values: list[Register] = []
+        for index, step in enumerate(recipe.steps):
+            sources = [values[each] for each in step.operands]
+            values.append(operate(asm, step, sources) if sources else constants.get(index, argument))
+        results.append(values[recipe.results[0]])
+    return results
 
 
 def _fused(step: Step, own: dict[int, Step]) -> Step:

@@ -7,18 +7,17 @@ values of a row compete for the registers that this leaves. The least used are k
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from functools import lru_cache
 
-from tinyq.backends.arm.assembler import Assembled, ThumbWriter, is_immediate
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter
+from tinyq.backends.arm.dsp.calls import Function
 from tinyq.backends.arm.dsp.elementwise import elementwise_kernels
-from tinyq.backends.arm.dsp.lowering import LOADS, lower
-from tinyq.backends.arm.instructions import STORES, Address, Register, Slot
+from tinyq.backends.arm.dsp.lowering import LOADS, lower, operate
+from tinyq.backends.arm.instructions import STORES, Register, Slot
 from tinyq.backends.arm.registers import POOL, OutOfRegisters
 from tinyq.backends.kernel import Kernel
 from tinyq.backends.map_loops import MapLoop, MapOffer
 from tinyq.backends.recipes import BY_ELEMENT, BY_ROW, FIXED
-from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.elementwise import Map
 from tinyq.targets import Target
@@ -26,21 +25,6 @@ from tinyq.targets import Target
 _MOST_IN_LINE = 100  # instructions
 _BATCHES = (4, 2, 1)  # elements in registers at once
 _Place = Register | Slot
-
-
-@dataclass(frozen=True)
-class _Function:
-    code: Assembled
-
-    @property
-    def flash_bytes(self) -> int:
-        return self.code.code_bytes
-
-    def cycles(self, *, rows: int) -> int:
-        return self.code.cycles(rows=rows)
-
-    def define(self, unit: Unit) -> str:
-        return unit.define("map", self.code.text)
 
 
 def map_kernels(node: Node, core: Target) -> Iterator[Kernel]:
@@ -58,7 +42,7 @@ def map_kernels(node: Node, core: Target) -> Iterator[Kernel]:
 
 
 @lru_cache(maxsize=1024)
-def _function(loop: MapLoop) -> _Function:
+def _function(loop: MapLoop) -> Function:
     """Its loop is called "rows"."""
     found = []
     for batch in (n for n in _BATCHES if n <= loop.lanes):
@@ -68,7 +52,7 @@ def _function(loop: MapLoop) -> _Function:
                 break
     if not found:
         raise OutOfRegisters
-    return _Function(min(found, key=lambda code: code.cycles(rows=64)))
+    return Function("map", min(found, key=lambda code: code.cycles(rows=64)))
 
 
 class _MapWriter:
@@ -159,7 +143,9 @@ class _MapWriter:
                     each: self._register(self.shared[each]) for each in dict.fromkeys(operands) if each not in own[0]
                 }
                 for values in own:
-                    values[index] = self._operate(index, [values.get(each) or common[each] for each in operands])
+                    values[index] = operate(
+                        self.asm, self.steps[index], [values.get(each) or common[each] for each in operands]
+                    )
                 continue
             place, access = self.pointers[immediate or 0], self.loop.inputs[immediate or 0]
             pointer = self._register(place)
@@ -167,19 +153,6 @@ class _MapWriter:
                 values[index] = self.asm.load(pointer, lane * access.item_bytes, name)
             self._leave(place, pointer, advance * access.item_bytes * (access.by_column or access.by_row))
         return own
-
-    def _operate(self, index: int, sources: list[Register]) -> Register:
-        asm, (name, _, immediate, shift) = self.asm, self.steps[index]
-        if name in LOADS.values():
-            return asm.op(name, Address(sources[0], sources[1], scale=immediate or 0))
-        tail = [shift] if shift else []
-        if immediate is None:
-            return asm.op(name + "s" * (name in ("add", "sub") and not shift), *sources, *tail)
-        if name.endswith("sat"):
-            return asm.op(name, immediate, *sources, *tail)
-        if name in ("add", "sub"):
-            name += "s" if is_immediate(immediate) else "w"
-        return asm.op(name + "s" * (name in ("lsl", "lsr", "asr")), *sources, immediate)
 
     def _group(self, count: int) -> None:
         """Computes and stores that many neighbouring elements, and moves the pointers past them.

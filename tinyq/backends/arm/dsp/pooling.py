@@ -1,4 +1,8 @@
-"""Pools and sums of int8, four channels to a word."""
+"""Maximum and average pools of int8 and int16, a word of channels at a time.
+
+Small windows are spelled out, in a function for each shape that padding leaves of them. Any other takes one function
+with loops over its rows and columns.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,58 +12,74 @@ from itertools import product
 import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
-from tinyq.backends.arm.dsp.calls import call_to
+from tinyq.backends.arm.dsp.calls import Function, call_to
+from tinyq.backends.arm.dsp.reductions import LOADS, MOST_SHORT_TERMS, Lanes, pick, pieces
 from tinyq.backends.arm.dsp.rescaling import clamp
-from tinyq.backends.arm.instructions import Register
+from tinyq.backends.arm.instructions import STORES, Register
 from tinyq.backends.geometry import stretches
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.pool_windows import by_windows
 from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.pooling import MaxPool, Pool
-from tinyq.ops.reduction import Sum
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
-_MOST_TERMS = 256  # bytes whose sum fits a halfword
-_MOST_TAPS = 64  # all are spelled out
+_MOST_TAPS = 64  # that are spelled out
 _MOST_REGIONS = 9  # each is a call, and most need a function of their own
 _FRACTION_BITS = 14
 
 
 @dataclass(frozen=True)
-class _Region:
-    """Outputs whose windows have the same rows and columns left once padding is cut off."""
-
+class _Pooling:
     is_maximum: bool
-    rows: int
-    columns: int
-    y_stride: int
+    item_bytes: int
     x: Axis
     channels: int
     low: int
     high: int
     core: Target
 
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * self.item_bytes
+
+    @property
+    def kind(self) -> str:
+        return "Maximum" if self.is_maximum else "Average"
+
+    @property
+    def bounds(self) -> list[int]:
+        """In each lane of a word, unless they are those of the type."""
+        mask = 256**self.item_bytes - 1
+        return [(bound & mask) * (0xFFFFFFFF // mask) for bound in (self.low, self.high) if self.high - self.low < mask]
+
 
 def pool_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
-    if not isinstance(op, Pool) or node.output.dtype != np.int8:
+    if not isinstance(op, Pool) or node.output.dtype not in (np.int8, np.int16) or node.inputs[0].is_constant:
         return
-    y, x, channels = op.window.y, op.window.x, op.window.channels
-    if channels < 4 or op.window.taps > _MOST_TAPS or len(stretches(y)) * len(stretches(x)) > _MOST_REGIONS:
-        return
+    y, x, size = op.window.y, op.window.x, node.output.dtype.itemsize
     if y.dilation * x.dilation > 1:
         return
+    pool = _Pooling(isinstance(op, MaxPool), size, x, op.window.channels, int(op.low), int(op.high), core)
+    is_small = min(y.kernel, y.size) * min(x.kernel, x.size) <= _MOST_TAPS
+    if is_spelled := is_small and len(stretches(y)) * len(stretches(x)) <= _MOST_REGIONS:
+        yield _by_regions(pool, y)
+    if op.window.is_padded or not is_spelled:
+        code = _window(pool, op.window.taps <= MOST_SHORT_TERMS)
+        yield by_windows("simd", op.window, size, Function("pool_window", code).define, code.cycles, code.code_bytes)
+
+
+def _by_regions(pool: _Pooling, y: Axis) -> Kernel:
+    x = pool.x
 
     def calls(band: Axis) -> Iterator[tuple[Assembled, int, int, int, int]]:
         for down, across in product(stretches(band), stretches(x)):
-            region = _Region(
-                isinstance(op, MaxPool), down.taps, across.taps, y.stride, x, channels, op.low, op.high, core
-            )
-            source = (down.first_input * x.size + across.first_input) * channels
-            target = (down.first_output * x.output_size + across.first_output) * channels
-            yield _pool(region), source, target, down.outputs, across.outputs
+            source = (down.first_input * x.size + across.first_input) * pool.channels
+            target = (down.first_output * x.output_size + across.first_output) * pool.channels
+            yield _region(pool, down.taps, across.taps, y.stride), source, target, down.outputs, across.outputs
 
     def emit(unit: Unit, call: Call) -> str:
         return "\n".join(
@@ -71,136 +91,120 @@ def pool_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     fixed = sum(function.cycles(rows=0, columns=0) for function, *_ in whole) // len(stretches(y))
     total = sum(function.cycles(rows=height, columns=width) for function, *_, height, width in whole)
     code_bytes = sum(function.code_bytes for function in {function for function, *_ in whole})
-    yield Kernel("simd pool", emit, lambda rows: fixed + (total - fixed) * rows // y.output_size, code_bytes)
+    return Kernel("simd pool", emit, lambda rows: fixed + (total - fixed) * rows // y.output_size, code_bytes)
 
 
 @cache
-def _pool(spec: _Region) -> Assembled:
-    """If the channels are not whole words, the last word steps back over the one before."""
-    kind = "Maximum" if spec.is_maximum else "Average"
-    summary = f"{kind} of {spec.rows}x{spec.columns} on {spec.x.size} x {spec.channels}."
-    asm = ThumbWriter(summary, "const int8_t *input", "int8_t *output", "int rows", "int columns", core=spec.core)
+def _region(pool: _Pooling, height: int, width: int, y_stride: int) -> Assembled:
+    """For outputs whose windows have that much left once padding is cut off. If the channels are not whole words, the
+    last word steps back over the one before."""
+    x, pixel_bytes, size = pool.x, pool.pixel_bytes, pool.item_bytes
+    summary = f"{pool.kind} of {height}x{width} on {x.size} x {pool.channels}."
+    asm = ThumbWriter(summary, "const void *input", "void *output", "int rows", "int columns", core=pool.core)
     source_slot, target_slot, rows, columns = map(asm.save, asm.arguments)
-    channels, x, words = spec.channels, spec.x, spec.channels // 4
-    offsets = [(row * x.size + column) * channels for row in range(spec.rows) for column in range(spec.columns)][::-1]
-    reduce = _maximum if spec.is_maximum else _average
-    constants = [asm.constant(value) for value in _constants(spec)]
+    taps = [(row * x.size + column) * pixel_bytes for row in range(height) for column in range(width)][::-1]
+    constants = [asm.constant(value) for value in (pool.bounds if pool.is_maximum else _divisor(pool, len(taps)))]
+
+    def reduce(offset: int, piece: int) -> None:
+        loaded = (asm.load(source, tap + offset, LOADS[piece]) for tap in taps)
+        lanes = Lanes(asm, pool.is_maximum, size, piece, is_short=True, first=next(loaded))
+        for value in loaded:
+            lanes.take(value)
+        if pool.is_maximum:
+            asm.store(_bounded(asm, pool, lanes, constants), target, offset, STORES[piece])
+            return
+        means = [_mean(asm, pool, lanes, channel, constants) for channel in range(lanes.channels)]
+        for channel in reversed(range(lanes.channels)):
+            asm.store(means[channel], target, offset + channel * size, STORES[size])
+
+    words, rest = divmod(pixel_bytes, 4)
     with asm.count_down(rows, "rows"):
         source, target, left = map(asm.load, (source_slot, target_slot, columns))
-        asm.store(asm.add(source, spec.y_stride * x.size * channels), source_slot)
-        asm.store(asm.add(target, x.output_size * channels), target_slot)
+        asm.store(asm.add(source, y_stride * x.size * pixel_bytes), source_slot)
+        asm.store(asm.add(target, x.output_size * pixel_bytes), target_slot)
         with asm.count_down(left, "columns"):
-            if channels % 4:
-                reduce(
-                    asm, spec, constants, source, [offset + channels - 4 for offset in offsets], target, channels - 4
-                )
-            with asm.repeat(words):
-                reduce(asm, spec, constants, source, offsets, target, 0)
-                asm.advance(source, 4)
-                asm.advance(target, 4)
-            asm.advance(source, x.stride * channels - 4 * words)
-            asm.advance(target, channels % 4)
+            for offset, piece in [(pixel_bytes - 4, 4)] if words and rest else pieces(rest):
+                reduce(offset, piece)
+            if words:
+                with asm.repeat(words):
+                    reduce(0, 4)
+                    asm.advance(source, 4)
+                    asm.advance(target, 4)
+            asm.advance(source, x.stride * pixel_bytes - 4 * words)
+            asm.advance(target, rest)
     return asm.finish()
 
 
-def _constants(spec: _Region) -> list[int]:
-    if spec.is_maximum:
-        return [(bound & 0xFF) * 0x01010101 for bound in (spec.low, spec.high) if (spec.low, spec.high) != (-128, 127)]
-    # The reciprocal is a little high, which takes ties away from zero. It errs by at most one unit of the fraction,
-    # and any other quotient is at least 2^14 / (2 * 64) units from a tie.
-    reciprocal = (1 << 16 + _FRACTION_BITS) // (spec.rows * spec.columns) + 1
-    return [reciprocal, (1 << _FRACTION_BITS - 1) - (spec.low + 128 << _FRACTION_BITS)]
+def _bounded(asm: ThumbWriter, pool: _Pooling, maxima: Lanes, bounds: list[Register]) -> Register:
+    best, size = maxima.registers[0], pool.item_bytes
+    return pick(asm, pick(asm, best, bounds[0], size), bounds[1], size, larger=False) if bounds else best
 
 
-def _maximum(
-    asm: ThumbWriter,
-    spec: _Region,
-    bounds: list[Register],
-    source: Register,
-    offsets: list[int],
-    target: Register,
-    to: int,
-) -> None:
-    def pick(a: Register, b: Register, larger: bool) -> Register:
-        asm.op("ssub8", *((a, b) if larger else (b, a)))
-        return asm.op("sel", a, b)
+def _divisor(pool: _Pooling, taps: int) -> list[int]:
+    """A reciprocal, and for bytes an addend that rounds and puts the lower bound where `clamp` wants it.
 
-    best = asm.load(source, offsets[0])
-    for offset in offsets[1:]:
-        best = pick(best, asm.load(source, offset), larger=True)
-    if bounds:
-        best = pick(pick(best, bounds[0], larger=True), bounds[1], larger=False)
-    asm.store(best, target, to)
+    The reciprocal is a little high, which takes ties away from zero. That moves a quotient by at most 2^21 / 2^30, and
+    any other is at least 1 / (2 * 64) from a tie.
+    """
+    addend = (1 << _FRACTION_BITS - 1) - (pool.low + 128 << _FRACTION_BITS)
+    return [(1 << 30) // taps + 1, addend][: 3 - pool.item_bytes]
 
 
-def _average(
-    asm: ThumbWriter,
-    spec: _Region,
-    constants: list[Register],
-    source: Register,
-    offsets: list[int],
-    target: Register,
-    to: int,
-) -> None:
-    word = asm.load(source, offsets[0])
-    sums = [asm.op("sxtb16", word), asm.op("sxtb16", word, "ror #8")]
-    for offset in offsets[1:]:
-        _add_bytes(asm, sums, asm.load(source, offset))
-    means = [asm.op(f"smlaw{half}", constants[0], pair, constants[1]) for half in "bt" for pair in sums]
-    results = [clamp(asm, mean, _FRACTION_BITS, spec.low, spec.high) for mean in means]
-    for channel in reversed(range(4)):
-        asm.store(results[channel], target, to + channel, "strb")
+def _mean(asm: ThumbWriter, pool: _Pooling, sums: Lanes, channel: int, constants: list[Register]) -> Register:
+    if pool.item_bytes == 1:
+        mean = asm.op(f"smlaw{'bt'[channel // 2]}", constants[0], sums.registers[channel % 2], constants[1])
+        return clamp(asm, mean, _FRACTION_BITS, pool.low, pool.high)
+    return _clamped(asm, pool, asm.op("smmulr", asm.op("lsls", sums.total(channel), 2), constants[0]))
 
 
-def _add_bytes(asm: ThumbWriter, sums: list[Register], word: Register) -> None:
-    """The first sum holds channels 0 and 2, and the second 1 and 3."""
-    asm.op("sxtab16", sums[0], word, into=sums[0])
-    asm.op("sxtab16", sums[1], word, "ror #8", into=sums[1])
-
-
-def sum_kernels(node: Node, core: Target) -> Iterator[Kernel]:
-    op = node.op
-    if not isinstance(op, Sum) or (node.inputs[0].dtype, node.output.dtype) != (np.int8, np.int32):
-        return
-    if op.outer > 1 or op.inner % 4:
-        return
-    terms_a_row = op.extent // node.row_count
-
-    def parts(rows: range) -> Iterator[tuple[Assembled, int, int]]:
-        terms = len(rows) * terms_a_row
-        for first in range(0, terms, _MOST_TERMS):
-            yield _sum(op.inner, bool(rows.start or first), core), first, min(_MOST_TERMS, terms - first)
-
-    def emit(unit: Unit, call: Call) -> str:
-        return "\n".join(
-            call_to(unit, "sum", function, at(call.input(0), first * op.inner), call.output(0), terms)
-            for function, first, terms in parts(call.rows)
-        )
-
-    def cycles(rows: int) -> int:
-        return sum(function.cycles(terms=terms) for function, _, terms in parts(range(rows)))
-
-    yield Kernel("simd sum", emit, cache(cycles), _sum(op.inner, False, core).code_bytes)
+def _clamped(asm: ThumbWriter, pool: _Pooling, mean: Register) -> Register:
+    lowest = -(1 << 8 * pool.item_bytes - 1)
+    return (
+        clamp(asm, asm.add(mean, lowest - pool.low), 0, pool.low, pool.high, pool.item_bytes) if pool.bounds else mean
+    )
 
 
 @cache
-def _sum(channels: int, resumes: bool, core: Target) -> Assembled:
-    summary = f"{'Adds to the sums of' if resumes else 'Sums'} {channels} channels."
-    asm = ThumbWriter(summary, "const int8_t *input", "int32_t *output", "int terms", core=core)
-    first, target_slot, terms = map(asm.save, asm.arguments)
-    words = next(n for n in (4, 3, 2, 1) if channels % (4 * n) == 0)
-    with asm.repeat(channels // (4 * words), on_stack=True):
-        source, left = asm.load(first), asm.load(terms)
-        asm.store(asm.add(source, 4 * words), first)
-        sums = [[asm.constant(0), asm.constant(0)] for _ in range(words)]
-        with asm.count_down(left, "terms"):
-            for word in reversed(range(words)):
-                _add_bytes(asm, sums[word], asm.load(source, 4 * word))
-            asm.advance(source, channels)
+def _window(pool: _Pooling, is_short: bool) -> Assembled:
+    """For one window. Its loops are called "rows" and "columns"."""
+    parameters = "const void *input", "void *output", "int rows", "int columns"
+    asm = ThumbWriter(f"{pool.kind} of a window of {pool.channels} channels.", *parameters, core=pool.core)
+    corner, target_slot, rows, columns = map(asm.save, asm.arguments)
+    pixel_bytes, size = pool.pixel_bytes, pool.item_bytes
+    row_gap = asm.op("mls", asm.arguments[3], asm.constant(pixel_bytes), asm.constant(pool.x.size * pixel_bytes))
+    gap_slot = asm.save(row_gap)
+
+    def mean(total: Register, count: Register) -> Register:
+        """Half the count, with the sign of the total, takes ties away from zero."""
+        half = asm.op("sub", asm.op("eor", asm.op("lsrs", count, 1), total, "asr #31"), total, "asr #31")
+        return _clamped(asm, pool, asm.op("sdiv", asm.op("adds", total, half), count))
+
+    def block(block_bytes: int) -> None:
+        source, rows_left = asm.load(corner), asm.load(rows)
+        asm.store(asm.add(source, block_bytes), corner)
+        held = {piece: Lanes(asm, pool.is_maximum, size, piece[1], is_short) for piece in pieces(block_bytes)}
+        with asm.count_down(rows_left, "rows"):
+            with asm.count_down(asm.load(columns), "columns"):
+                for (offset, piece), lanes in held.items():
+                    lanes.take(asm.load(source, offset, LOADS[piece]))
+                asm.advance(source, pixel_bytes)
+            asm.op("adds", source, asm.load(gap_slot), into=source)
         target = asm.load(target_slot)
-        for word, channel in product(range(words), range(4)):
-            offset, pair, turn = 4 * (4 * word + channel), sums[word][channel % 2], ["ror #16"] * (channel // 2)
-            total = asm.op("sxtah", asm.load(target, offset), pair, *turn) if resumes else asm.op("sxth", pair, *turn)
-            asm.store(total, target, offset)
-        asm.store(asm.add(target, 16 * words), target_slot)
+        if pool.is_maximum:
+            bounds = [asm.constant(bound) for bound in pool.bounds]
+            for (offset, piece), lanes in held.items():
+                asm.store(_bounded(asm, pool, lanes, bounds), target, offset, STORES[piece])
+        else:
+            count = asm.op("mul", asm.load(rows), asm.load(columns))
+            for (offset, _), lanes in held.items():
+                for channel in range(lanes.channels):
+                    asm.store(mean(lanes.total(channel), count), target, offset + channel * size, STORES[size])
+        asm.store(asm.add(target, block_bytes), target_slot)
+
+    most = 16 if pool.is_maximum else 8
+    if pixel_bytes >= most:
+        with asm.repeat(pixel_bytes // most, on_stack=True):
+            block(most)
+    if pixel_bytes % most:
+        block(pixel_bytes % most)
     return asm.finish()
