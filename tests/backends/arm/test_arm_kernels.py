@@ -94,6 +94,22 @@ def random_dense(rng):
     return filter_node(rng, Convolution, window, pick(rng, 1, 2, 8, 12, 21), pick(rng, -128, 5))
 
 
+def random_shallow(rng):
+    y, x, depth = pick(
+        rng,
+        (same_axis(pick(rng, 1, 5, 9)), same_axis(pick(rng, 8, 11, 40)), pick(rng, 1, 3, 4, 8, 11, 12)),
+        (same_axis(5, 3, pick(rng, 1, 2)), same_axis(pick(rng, 20, 33), 3, pick(rng, 1, 2, 3)), 1),
+        (same_axis(pick(rng, 20, 300), pick(rng, 2, 5), pick(rng, 1, 2), pick(rng, 1, 2)), same_axis(1), 2),
+    )
+    return filter_node(rng, Convolution, Window(y, x, depth), pick(rng, 1, 5, 24, 600 // x.size), pick(rng, -128, 5))
+
+
+def random_dot(rng):
+    whole = Window(Axis(3, 1, 3), Axis(2, 1, 2), 5)
+    window = pick(rng, whole, *(Window(same_axis(3), same_axis(n), pick(rng, 1, 6, 7, 64, 333)) for n in (1, 1, 4)))
+    return filter_node(rng, Convolution, window, 1, pick(rng, -128, 5))
+
+
 def random_channel_map(rng):
     """A MUL or an ADD, of equal shapes or with one value for each channel."""
     shape = (1, pick(rng, 8, 9), 11, pick(rng, 3, 16, 17, 40))
@@ -112,6 +128,10 @@ FAMILIES = {
     random_line: "line",
     random_pixel: "pixel",
     random_dense: "",
+    random_shallow: "by channel",
+    random_dot: "dot",
+    nodes.random_wide_pool: "",
+    nodes.random_reduction: "",
     random_channel_map: "",
 }
 
@@ -137,9 +157,32 @@ def test_random_shapes_on_random_bands(family, target, seed):
 def test_int16_filters(target, seed, rounds):
     bench = new_bench(seed, target)
     plain = nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise, nodes.random_column, random_dense
-    for family in (*plain, random_3x3, random_line) * rounds:
+    for family in (*plain, random_3x3, random_line, random_shallow, random_dot) * rounds:
         bench.add_any_offer(nodes.random_int16(bench.rng, family), FAMILIES[family])
     assert len(bench.trials) > 4 * rounds
+    run(bench)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m7"])
+def test_int16_sums_at_and_beyond_32_bits(target):
+    """511 weights of -128 just fit."""
+    bench, levels = new_bench(14, target), np.array([-32768, -4200, -1, 255, 32767], np.int16)
+    for kernel, depth, channels, bias, bounds in [
+        (1, 511, 4, 0, (-32768, 32767)),
+        (1, 512, 4, 0, (-32768, 32767)),
+        (1, 2001, 9, 2**24, (0, 32767)),
+        (3, 70, 3, 0, (-900, 7000)),
+        (2, 5, 6, 2**33, (-32768, 32767)),
+    ]:
+        window = Window(same_axis(5, kernel), same_axis(2, kernel), depth)
+        node = filter_node(bench.rng, Convolution, window, channels, 0)
+        node.inputs[1].data[0], node.inputs[1].data[1] = -128, 127
+        scales = np.resize([2.0**-17.1, 2.0**-16.3, 2.0**-9.5, 2.0**-19.2], channels)
+        scaling = Requantization(scales, 0, *bounds, INT16, Rule.FIXED_WIDE)
+        node = nodes.with_int16_input(node, scaling, bench.rng.integers(-bias, bias + 1, channels))
+        assert {"smlald" in offer.name for offer in bench.offers(node)} == {depth != 511}
+        bench.add_every_offer(node, [np.broadcast_to(levels[:, None, None], node.inputs[0].shape).copy()])
+        bench.add_any_offer(node)
     run(bench)
 
 
@@ -245,7 +288,7 @@ def test_winograd_with_transforms_at_their_largest(core):
 @pytest.mark.parametrize(
     ("zero_point", "low", "high"), [(-128, -128, 127), (5, 5, 90), (5, -128, 127), (127, -128, 127)]
 )
-@pytest.mark.parametrize("shifts", [range(4, 10), range(1, 17), range(-3, 17)])
+@pytest.mark.parametrize("shifts", [range(2, 13), range(2, 14), range(1, 17), range(-3, 17)])
 def test_both_roundings_around_every_kind_of_tie(core, zero_point, low, high, shifts):
     """Accumulators sweep across a tie of the second rounding, of either sign."""
     target, options = core
@@ -262,15 +305,26 @@ def test_both_roundings_around_every_kind_of_tie(core, zero_point, low, high, sh
     run(bench, **options)
 
 
-@pytest.mark.parametrize("kernel", [(1, 1), (1, 2), (2, 3), (7, 7), (6, 10), (8, 8)])
-def test_an_average_rounds_every_total_as_the_reference_does(kernel):
-    bench, count = new_bench(9), kernel[0] * kernel[1]
-    totals = np.resize(np.arange(-128 * count, 127 * count + 1), (1, 255 * count // 4 + 1, 1, 4))
-    pixels = ((totals + np.arange(count)[:, None]) // count).astype(np.int8)
+@pytest.mark.parametrize(
+    ("dtype", "kernel"),
+    [
+        *product([INT8], [(1, 1), (1, 2), (2, 3), (7, 7), (6, 10), (8, 8), (16, 16), (6, 43)]),
+        (INT16, (6, 10)),
+        (INT16, (2, 33)),
+    ],
+)
+def test_an_average_rounds_as_the_reference_does(dtype, kernel):
+    """For every total of a small window of bytes, and otherwise for those near zero and near each end."""
+    bench, count, limits = new_bench(9), kernel[0] * kernel[1], np.iinfo(dtype)
+    means = np.arange(-128, 127) if dtype == INT8 and count <= 64 else np.array([limits.min, -1, 0, limits.max - 1])
+    totals = np.resize(means[:, None] * count + np.arange(count + 1), (1, len(means) * (count + 1) // 4 + 1, 1, 4))
+    pixels = ((totals + np.arange(count)[:, None]) // count).astype(dtype)
     rows = pixels.shape[1]
     window = Window(Axis(rows * kernel[0], rows, kernel[0], kernel[0]), Axis(kernel[1], 1, kernel[1]), 4)
-    node = nodes.make_node(AveragePool(window, -128, 127), [nodes.image(window)], (1, rows, 1, 4))
-    bench.add_every_offer(node, [pixels.reshape(node.inputs[0].shape)])
+    node = nodes.make_node(
+        AveragePool(window, limits.min, limits.max), [Tensor("x", pixels.shape, dtype)], (1, rows, 1, 4), dtype
+    )
+    bench.add_every_offer(node, [pixels])
     run(bench)
 
 

@@ -6,13 +6,16 @@ from tinyq.backends.arm.dsp.depthwise import depthwise_kernels
 from tinyq.backends.arm.dsp.depthwise_3x3 import depthwise_3x3_kernels
 from tinyq.backends.arm.dsp.depthwise_line import depthwise_line_kernels
 from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
+from tinyq.backends.arm.dsp.dot import dot_kernels
 from tinyq.backends.arm.dsp.long_convolution import long_convolution_kernels
 from tinyq.backends.arm.dsp.maps import map_kernels
 from tinyq.backends.arm.dsp.matrices import product_kernels
 from tinyq.backends.arm.dsp.pooling import pool_kernels
 from tinyq.backends.arm.dsp.reductions import reduction_kernels
+from tinyq.backends.arm.dsp.shallow import shallow_kernels
 from tinyq.backends.arm.dsp.spectra import spectrum_kernels
 from tinyq.backends.arm.dsp.training import training_kernels
+from tinyq.backends.arm.dsp.wide_sums import wide_sum_kernels
 from tinyq.backends.arm.dsp.winograd import winograd_kernels
 from tinyq.backends.kernel import Generator
 
@@ -20,6 +23,9 @@ GENERATORS: tuple[Generator, ...] = (
     convolution_kernels,
     long_convolution_kernels,
     winograd_kernels,
+    shallow_kernels,
+    dot_kernels,
+    wide_sum_kernels,
     depthwise_3x3_kernels,
     depthwise_line_kernels,
     depthwise_pixel_kernels,

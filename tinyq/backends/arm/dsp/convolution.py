@@ -11,6 +11,7 @@ from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.copying import PIECE_BYTES, copy_rows
 from tinyq.backends.arm.dsp.drivers import call_driver, strip_driver
+from tinyq.backends.arm.dsp.rescaling import Method
 from tinyq.backends.arm.dsp.strips import Strip, strip_for
 from tinyq.backends.arm.dsp.tiles import Feed, Tile, multiply
 from tinyq.backends.arm.dsp.weights import Blocks, arrange
@@ -24,7 +25,8 @@ from tinyq.integers import ceil_div, round_up
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.targets import Feature, Target
 
-_LOOP_BYTES = (560, 160)  # of multiplying, spelled out; the first leaves a whole tile's loop well within 1 KB
+_LOOP_BYTES = (560, 160)  # of multiplying, spelled out; the first usually leaves a whole tile's loop within 1 KB
+_SHRINK_BYTES = 110  # what is taken off that, where a long rescaling or odd steps would overfill the cache
 _BYTES_A_SUM = 6.5  # of code, for each sum in each step
 _DENSE_WORDS = 8  # a turn of the loop that dense layers of any length share
 _MOST_COPIED_BYTES = 20 << 10
@@ -95,6 +97,10 @@ def _copy(core: Target) -> Assembled:
 
 def _tilings(blocks: Blocks, single: Tile, in_pairs: bool, pixels: int) -> Iterator[_Tiling]:
     quick, small = (_tiling(blocks, single, in_pairs, loop_bytes) for loop_bytes in _LOOP_BYTES)
+    for step in (1, 2):
+        shorter = _tiling(blocks, single, in_pairs, _LOOP_BYTES[0] - step * _SHRINK_BYTES)
+        if _priced(quick.pair or quick.single).code_bytes > 1024 and shorter.cycles(pixels) < quick.cycles(pixels):
+            quick = shorter
     yield from (quick, small)
     if pixels > 2 and quick.table_bytes <= _MOST_COPIED_BYTES:
         yield replace(quick, in_ram=True)
@@ -132,11 +138,22 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     else:
         return
     groups, channels, depth = filters.shape
-    strip = None if window.is_pointwise and groups == 1 else replace(strip_for(window, groups), input_bytes=size)
+    is_whole = window.output_pixels == 1 and depth == node.inputs[0].size and not window.is_padded
+    is_flat = groups == 1 and (window.is_pointwise or is_whole)
+    strip = None if is_flat else replace(strip_for(window, groups), input_bytes=size)
     pixels, halfwords = (strip.window.x.output_size, strip.pixel_halfwords) if strip else (window.output_pixels, depth)
     in_pairs = pixels > 1 and 4 * halfwords < LARGEST_OFFSET  # one pointer must reach both pixels
     lanes = _lanes(channels, in_pairs)
     blocks = arrange(op, filters, bias, size, lanes, compact=window.output_pixels == 1)
+    if (
+        blocks
+        and lanes == 8
+        and channels > 64
+        and depth % (2 * _DENSE_WORDS)
+        and blocks.layout.rescale.method is Method.STEEP
+    ):
+        # Eight such long rescalings, and the steps that a loop leaves over, would crowd the loop out of the cache.
+        blocks = arrange(op, filters, bias, size, 6, compact=window.output_pixels == 1)
     if blocks is None:
         return
     tile = Tile(blocks.layout, core, input_bytes=size)
@@ -184,7 +201,8 @@ def _dense(node: Node, blocks: Blocks, tile: Tile) -> Kernel:
 
 def _pointwise(node: Node, tiling: _Tiling) -> Kernel:
     assert isinstance(node.op, Convolution | Depthwise)
-    width, depth, channels = node.op.window.x.output_size, node.op.window.channels, node.inputs[2].size
+    width, channels = node.op.window.x.output_size, node.inputs[2].size
+    depth = node.inputs[1].size // channels
     order = widened_order(depth, tiling.single.input_bytes) + [-1] * (depth % 2)
 
     def emit(unit: Unit, call: Call) -> str:

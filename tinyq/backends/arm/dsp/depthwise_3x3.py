@@ -57,7 +57,7 @@ def _with_ninth_weight(op: Filter, sums: Sums, ninth: Array) -> Rescaling | None
     gains = np.zeros_like(sums.offset)
     if op.requantization and (line := as_line(op.requantization, sums, gains, halves=ninth)):
         return line
-    if not (plain := choose_rescaling(op.requantization, sums, gains, may_fit=False)):
+    if not (plain := choose_rescaling(op.requantization, sums, gains, by_shift=True)):
         return None
     constants = np.pad(plain.constants, ((0, 0), (0, 2 - plain.code.words)))
     constants[:, 2] |= ninth.astype(np.int64) << 16

@@ -27,8 +27,10 @@ def call_driver(name: str, table: str, call: Call, y: Axis) -> str:
     return f"{name}({pointers}, {band.size}, {band.pad}, {band.output_size});"
 
 
-def strip_driver(unit: Unit, node: Node, strip: Strip, pair: str | None, single: str | None, table_words: int) -> str:
-    """`pair` and `single` name the functions that multiply two pixels and one.
+def strip_driver(
+    unit: Unit, node: Node, strip: Strip, pair: str | None, single: str | None, table_words: int, together: int = 2
+) -> str:
+    """`pair` and `single` name the functions that multiply `together` pixels at a time, and one.
 
     A band is some rows of the image. A transposed image has one row, and the band is a stretch of that instead.
     """
@@ -39,12 +41,10 @@ def strip_driver(unit: Unit, node: Node, strip: Strip, pair: str | None, single:
     table = plus("table", times("group", _per_group(strip, table_words)))
 
     if pair:
-        last = (
-            plus("strip", times("(pixels - 1)", strip.pixel_halfwords)),
-            f"target + {times('(pixels - 1)', channels)}",
-        )
-        multiply = f"if (pixels > 1) {pair}(strip, {table}, target, pixels / 2);"
-        multiply += f"\nif (pixels % 2) {single}({last[0]}, {table}, {last[1]}, 1);" * bool(single)
+        done = f"(pixels - pixels % {together})"
+        rest = f"strip + {times(done, strip.pixel_halfwords)}, {table}, target + {times(done, channels)}"
+        multiply = f"if (pixels >= {together}) {pair}(strip, {table}, target, pixels / {together});"
+        multiply += f"\nif (pixels % {together}) {single}({rest}, pixels % {together});" * bool(single)
     else:
         multiply = f"{single}(strip, {table}, target, pixels);"
     one_strip = f"{gather(unit, node, strip, width, left)}\n{c_type(node.output.dtype)} *target = {target};\n{multiply}"

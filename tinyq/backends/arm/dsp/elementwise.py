@@ -20,6 +20,8 @@ from tinyq.targets import Target
 
 _RUNS = (16, 1)  # elements a trip
 _BATCH = 4  # elements in registers at once
+_FEWEST_GATED_ROWS = 16
+_ROWS_A_TRIP = 8
 _FEWEST_PRODUCTS = 16  # to be worth the search for their form
 
 
@@ -33,6 +35,13 @@ class _Sum:
 
     def __call__(self, asm: ThumbWriter, a: Register, b: Register, constants: list[Register]) -> Register:
         total = asm.op("mla", b, constants[1], asm.op("mla", a, constants[0], constants[2]))
+        return self.finish(asm, total, [])
+
+    def line(self, asm: ThumbWriter, fixed: Register, side: int, constants: list[Register]) -> list[Register]:
+        """With the input on that side fixed, the slope and intercept of what `finish` takes, and its constants."""
+        return [constants[1 - side], asm.op("mla", fixed, constants[side], constants[2])]
+
+    def finish(self, asm: ThumbWriter, total: Register, constants: list[Register]) -> Register:
         return clamp(asm, total, self.shift, self.low, self.high)
 
 
@@ -45,7 +54,15 @@ class _Product:
 
     def __call__(self, asm: ThumbWriter, a: Register, b: Register, constants: list[Register]) -> Register:
         factors = (asm.add(value, -zero, into=value) for value, zero in zip((a, b), self.zero_points, strict=True))
-        return self.rescale.apply(asm, asm.op("mla", *factors, constants[0]), constants[1:])
+        return self.finish(asm, asm.op("mla", *factors, constants[0]), constants[1:])
+
+    def line(self, asm: ThumbWriter, fixed: Register, side: int, constants: list[Register]) -> list[Register]:
+        slope = asm.add(fixed, -self.zero_points[side])
+        intercept = asm.op("mls", slope, asm.constant(self.zero_points[1 - side]), constants[0])
+        return [slope, intercept, *constants[1:], *self.rescale.spare_constants(asm)]
+
+    def finish(self, asm: ThumbWriter, total: Register, constants: list[Register]) -> Register:
+        return self.rescale.apply(asm, total, constants)
 
 
 def elementwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
@@ -62,6 +79,8 @@ def elementwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         combine, table = found
         repeated = sizes.index(period) if period else None
         function = partial(_pair, combine, repeated, period, core)
+        if repeated is not None and node.output.size >= _FEWEST_GATED_ROWS * period:
+            yield _by_channel(node, combine, table, repeated, core)
         yield from _kernels(node, "add" if isinstance(combine, _Sum) else "multiply", table, function, period)
 
 
@@ -117,6 +136,53 @@ def _kernels(
 
     in_place = node.inputs[0].size == node.output.size
     return map(kernel, sorted({max(n for n in range(1, most + 1) if period % n == 0) for most in _RUNS}))
+
+
+def _by_channel(node: Node, combine: _Sum | _Product, table: Array, side: int, core: Target) -> Kernel:
+    """Where one input has a value for each channel, a channel at a time needs only one product for each element."""
+    channels = node.inputs[side].size
+
+    def parts(rows: int) -> list[tuple[Assembled, int, int]]:
+        """The function, its first element and its trips."""
+        pixels = node.output.size // node.row_count * rows // channels
+        trips, rest = divmod(pixels, _ROWS_A_TRIP)
+        stretches = (_ROWS_A_TRIP, 0, trips), (1, (pixels - rest) * channels, rest)
+        return [(_columns(combine, side, channels, core, run), first, n) for run, first, n in stretches if n]
+
+    def emit(unit: Unit, call: Call) -> str:
+        name, source, values = layer_table(unit, node, table), call.input(1 - side), call.input(side)
+        return "\n".join(
+            call_to(unit, "by_channel", code, name, at(call.output(0), first), at(source, first), trips, values)
+            for code, first, trips in parts(len(call.rows))
+        )
+
+    def cycles(rows: int) -> int:
+        return sum(code.cycles(trips=trips) for code, _, trips in parts(rows))
+
+    flash_bytes = sum(code.code_bytes for code, _, _ in parts(node.row_count)) + table.nbytes
+    return Kernel("pair by channel", emit, cache(cycles), flash_bytes, in_place=side == 1)
+
+
+@cache
+def _columns(combine: _Sum | _Product, side: int, channels: int, core: Target, run: int) -> Assembled:
+    parameters = "const uint32_t *form", "int8_t *output", "const int8_t *input", "int trips", "const int8_t *values"
+    asm = ThumbWriter(f"Combines {channels} channels with a value each, {run} pixels a trip.", *parameters, core=core)
+    form_slot, target_slot, source_slot, trips = map(asm.save, asm.arguments)
+    with asm.repeat(channels, on_stack=True):
+        form, target, source, values = map(asm.load, (form_slot, target_slot, source_slot, asm.stacked[0]))
+        fixed, words = asm.load(values, 0, "ldrsb"), [asm.load(form, 4 * index) for index in range(3)]
+        for pointer, slot in ((target, target_slot), (source, source_slot), (values, asm.stacked[0])):
+            asm.store(asm.add(pointer, 1), slot)
+        slope, intercept, *constants = combine.line(asm, fixed, side, words)
+        with asm.count_down(asm.load(trips), "trips"):
+            for batch in _batches(run):
+                loaded = [asm.load(source, i * channels, "ldrsb") for i in batch]
+                results = [combine.finish(asm, asm.op("mla", x, slope, intercept), constants) for x in loaded]
+                for i, value in zip(batch, results, strict=True):
+                    asm.store(value, target, i * channels, "strb")
+            asm.advance(source, run * channels)
+            asm.advance(target, run * channels)
+    return asm.finish()
 
 
 def _batches(run: int) -> list[range]:

@@ -142,6 +142,7 @@ def _tile(asm: ThumbWriter, tile: LongTile, inputs: Register, weights: Register,
                 start = head(lane)
                 values = [asm.op("adds", value, start) for value in values]
         constants = [head(LANES + 2 * lane), head(LANES + 2 * lane + 1)]
+        constants += tile.rescale.spare_constants(asm) if lane > 1 or tile.chunks > 1 else []
         outputs = [tile.rescale.apply(asm, value, constants) for value in values]
         for word, output in zip(words, outputs, strict=False):
             asm.op("bfi", output, 8 * lane, 8, into=word)

@@ -171,6 +171,7 @@ def _sum_tile(
 def _store_tile(asm: ThumbWriter, spec: Plane, sums: list[Register], table_slot: Slot, output_slot: Slot) -> None:
     table, output = asm.load(table_slot), asm.load(output_slot)
     constants = [asm.load(table, 4 + 4 * index) for index in range(spec.rescale.words)]
+    constants += spec.rescale.spare_constants(asm)
     results = [spec.rescale.apply(asm, total, constants) for total in sums]
     pixel_bytes = spec.channels * spec.multiplier * spec.rescale.output_bytes
     for index, result in reversed(list(enumerate(results))):

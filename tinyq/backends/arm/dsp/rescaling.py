@@ -22,8 +22,9 @@ _USUAL_SHIFT = 4
 class Method(Enum):
     RAW = "raw"  # the accumulator is the output
     LINE = "line"  # 2 instructions, where `fit_lines` finds them: nearly always after a ReLU
-    RECTIFIED = "rectified"  # 5: both roundings as they stand, where negative ties are clamped anyway
-    SIGNED = "signed"  # 6: negative ties too
+    PRODUCTS = "products"  # 3: each rounding is a multiplication, for shifts of 2 to about 12
+    RECTIFIED = "rectified"  # 4: the second is a shift, where negative ties are clamped anyway
+    SIGNED = "signed"  # 5: negative ties too
     STEEP = "steep"  # 7: scales of a half or more too; 8 with a `shift`, for scales of one or more
     ONCE = "once"  # 2 or 3: the one rounding of an int16 filter, whose multipliers have 15 bits
 
@@ -51,29 +52,47 @@ class Rescale:
             return self
         is_narrowed = self.method is not Method.RAW and self.high - self.low < 256**self.output_bytes - 1
         bounds = (-100, 100) if is_narrowed else (self.low, self.high)
-        return replace(
-            self, shift=self.shift if self.method is Method.STEEP else 1, zero_point=0, low=bounds[0], high=bounds[1]
-        )
+        shift = self.shift if self.method is Method.STEEP else 1
+        return replace(self, shift=shift, zero_point=1, low=bounds[0], high=bounds[1])
+
+    @property
+    def may_negate_without_gain(self) -> bool:
+        return self.method in (Method.LINE, Method.STEEP)
 
     @property
     def store(self) -> str:
         return STORES[self.output_bytes]
+
+    @property
+    def _offset(self) -> int:
+        """The zero point, as `clamp` wants it."""
+        return self.zero_point - self.low - (1 << 8 * self.output_bytes - 1)
+
+    def spare_constants(self, asm: ThumbWriter) -> list[Register]:
+        """What saves `apply` an instruction if it follows a channel's own constants, where a register is to spare."""
+        return [asm.constant(self._offset)] if self.method is Method.PRODUCTS and self._offset else []
 
     def apply(self, asm: ThumbWriter, total: Register, constants: list[Register], gain: int = 0) -> Register:
         if self.method is Method.RAW:
             return asm.op("asrs", total, gain) if gain else total
         if self.method is Method.LINE:
             return clamp(asm, asm.op("smmla", total, *constants), self.shift + gain, self.low, self.high)
-        offset = self.zero_point - self.low - (1 << 8 * self.output_bytes - 1)
+        offset = self._offset
         if self.method is Method.ONCE:
             return self._round_once(asm, total, constants[0], offset)
-        multiplier, right = constants
+        multiplier, right, *spare = constants
         if self.method is Method.STEEP and self.shift:
             # A shift reads only the low byte of its register; the next holds a left shift.
             value = asm.op("lsl", asm.op("asrs", total, gain) if gain else total, asm.op("lsrs", right, 8))
+            value = asm.op("smmulr", value, multiplier)
+        elif gain or self.method is Method.STEEP:
+            value = asm.op("smmulr", asm.op("asrs", total, gain - 1) if gain else asm.op("lsls", total, 1), multiplier)
         else:
-            value = asm.op("asrs", total, gain - 1) if gain else asm.op("lsls", total, 1)
-        value = asm.op("smmulr", value, multiplier)
+            value = asm.op("smmlar", total, multiplier, total)
+        if self.method is Method.PRODUCTS:
+            value = asm.op("smmlar" if spare else "smmulr", value, right, *spare)
+            value = value if spare else asm.add(value, offset, into=value)
+            return clamp(asm, value, 0, self.low, self.high, self.output_bytes)
         if self.method is Method.SIGNED:
             value = asm.op("add", value, value, "asr #31")
         elif self.method is Method.STEEP:  # doubled, so that a shift of none can still stop one bit short
@@ -130,8 +149,13 @@ def as_line(
     return Rescaling(Rescale(Method.LINE, 1, lines.shift, 0, requantization.low, requantization.high), lines.constants)
 
 
-def as_written(requantization: Requantization, sums: Sums, gains: Array) -> Rescaling | None:
-    """SMMULR of twice the accumulator is the first rounding, so the accumulator must have a bit to spare."""
+def as_written(requantization: Requantization, sums: Sums, gains: Array, *, by_shift: bool = False) -> Rescaling | None:
+    """The first rounding is SMMULR of twice the accumulator, which must have a bit to spare. With no gain to halve, the
+    multiplier is doubled instead. That wraps, and SMMLAR adds the accumulator that is lost.
+
+    The second is SMMLAR by 2^(32 - shift) + 1, whose excess sends ties away from zero and is too little to move any
+    other output that is not clamped. Otherwise, or `by_shift`, the third word of a channel is a count of 16 bits.
+    """
     if requantization.rule is Rule.FIXED_WIDE:
         return None if gains.any() else _rounded_once(requantization, sums)
     if not sums.never_wrap(requantization).all():
@@ -140,18 +164,27 @@ def as_written(requantization: Requantization, sums: Sums, gains: Array) -> Resc
     left, right, starts = exponents.clip(min=0) + 1, (-exponents).clip(min=0), sums.offset << gains
     too_large = sums.largest_accumulator >= 2**31 >> np.maximum(left, gains)
     constant, lowest = sums.constant_outputs(requantization)
-    silent = constant & (lowest == requantization.zero_point)  # as channels with huge biases and tiny scales often are
+    bounds = zero_point, low, high = requantization.zero_point, requantization.low, requantization.high
+    silent = constant & (lowest == zero_point)  # as channels with huge biases and tiny scales often are
     if (too_large & ~silent).any():
         return None
-    if (right[~silent] == 0).any():
-        method, shifts = Method.STEEP, left << 8 | right
+    shifts, is_signed = right[~silent], low < zero_point
+    reach = max(high - zero_point, zero_point - low, 1) + 1
+    if shifts.min(initial=2) == 0:
+        method, thirds, multipliers = Method.STEEP, left << 8 | right, multipliers * ~silent
+    elif (
+        not by_shift
+        and shifts.min(initial=2) > 1
+        and (reach << 2 * int(shifts.max(initial=0)) <= 2**32 or not is_signed)
+    ):
+        method, thirds = Method.PRODUCTS, ((1 << 32 - right) + is_signed) * ~silent
     else:
-        method = Method.SIGNED if requantization.low < requantization.zero_point else Method.RECTIFIED
-        shifts = (right - 1).clip(min=0)
+        method, thirds = Method.SIGNED if is_signed else Method.RECTIFIED, np.where(silent, 31, right - 1)
+    if method is not Method.STEEP:
+        multipliers = multipliers << (gains == 0)
     shifts_left = int(method is Method.STEEP and exponents.max() > 0)
-    bounds = requantization.zero_point, requantization.low, requantization.high
-    constants = np.stack([starts, np.where(too_large | (silent & (right == 0)), 0, multipliers), shifts], axis=1)
-    return Rescaling(Rescale(method, requantization.dtype.itemsize, shifts_left, *bounds), constants)
+    code = Rescale(method, requantization.dtype.itemsize, shifts_left, *bounds)
+    return Rescaling(code, np.stack([starts, multipliers, thirds], axis=1))
 
 
 def _rounded_once(requantization: Requantization, sums: Sums) -> Rescaling | None:
@@ -170,11 +203,12 @@ def _rounded_once(requantization: Requantization, sums: Sums) -> Rescaling | Non
 
 
 def choose_rescaling(
-    requantization: Requantization | None, sums: Sums, gains: Array, *, may_fit: bool = True
+    requantization: Requantization | None, sums: Sums, gains: Array, *, by_shift: bool = False
 ) -> Rescaling | None:
-    """The quickest method that is proved exact, if any is."""
+    """The quickest method that is proved exact, if any is. `by_shift` leaves the top half of the third word free."""
     if requantization:
-        return (as_line(requantization, sums, gains) if may_fit else None) or as_written(requantization, sums, gains)
+        line = None if by_shift else as_line(requantization, sums, gains)
+        return line or as_written(requantization, sums, gains, by_shift=by_shift)
     if ((gains > 0) & (sums.largest_accumulator >= 2**31 >> gains)).any():
         return None
     return Rescaling(Rescale(Method.RAW), (sums.offset << gains)[:, None])

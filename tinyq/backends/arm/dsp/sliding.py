@@ -7,7 +7,7 @@ names its result apart from its addend, so the sums move along for nothing.
 from dataclasses import dataclass
 from itertools import groupby
 
-from tinyq.backends.arm.assembler import ThumbWriter
+from tinyq.backends.arm.assembler import LARGEST_OFFSET, ThumbWriter
 from tinyq.backends.arm.dsp.rescaling import Method, Rescale
 from tinyq.backends.arm.instructions import SIGNED_LOADS, Register
 from tinyq.ops.window import Axis
@@ -81,8 +81,10 @@ def slide(
                 weight, half = channel.singles[tap]
                 asm.op(f"smlab{half}", single, weight, total, into=sums[tap + 1])
             finished = output if tap == x.kernel - 1 else finished
-            # A store holds up the next column's loads unless it comes early, which steep scales have no registers for.
-            if finished is not None and row.rescale.method is not Method.STEEP:
+            # A store holds up the next column's loads unless it comes early. Steep scales and far outputs have no
+            # registers for that.
+            is_near = output * row.pixel_bytes - target_moved <= LARGEST_OFFSET
+            if finished is not None and row.rescale.method is not Method.STEEP and is_near:
                 store(sums[-1], finished)
                 finished = None
         if finished is not None:

@@ -189,7 +189,7 @@ def _store_outputs(
     if layout.is_paired:
         for pixel, lane in [key for key in sums if key[1] % 2]:
             sums[pixel, lane] = asm.op("subs", sums[pixel, lane], sums[pixel, lane - 1])
-    results, common = {}, {}
+    results, common, spare = {}, {}, rescale.spare_constants(asm)
     addend_bytes, addend_load = (2, "ldrsh") if layout.is_short else (4, "ldr")
     addends, end = table.offset + 4, table.offset + layout.constant_bytes
     for lane in sorted(range(layout.stored), key=lambda lane: lane % 2 * layout.is_shared):
@@ -203,7 +203,7 @@ def _store_outputs(
         gain = HIGH_GAIN * (layout.is_paired and lane % 2)
         for pixel in range(tile.pixels):
             channel = pixel * (tile.channels + tile.output_gap) + lane
-            results[channel * rescale.output_bytes] = rescale.apply(asm, sums[pixel, lane], constants, gain)
+            results[channel * rescale.output_bytes] = rescale.apply(asm, sums[pixel, lane], constants + spare, gain)
     table.offset = end
     output = asm.load(slot)
     distance = table.next() if layout.steps_back else None

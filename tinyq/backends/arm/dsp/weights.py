@@ -108,6 +108,8 @@ def arrange(op: Filter, filters: Array, bias: Array, input_bytes: int, lanes: in
 
     signs = _signs(weights, may_negate=scales is not None)
     rescaling = rescale(HIGH_GAIN) if signs is not None else None
+    if rescaling and signs is not None and (signs[0::2] < 0).any() and not rescaling.code.may_negate_without_gain:
+        rescaling = None
     is_paired = rescaling is not None
     if not (rescaling := rescaling or rescale(0)):
         return None
