@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
+from tinyq.backends.function import Function
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.recipes import BY_ELEMENT, BY_ROW, FIXED, Recipe
 from tinyq.codegen.text import loops
@@ -77,17 +78,6 @@ class MapLoop:
         return most
 
 
-class RowFunction(Protocol):
-    """A core's own function under a shared kernel. Its last argument is the count of its loop over rows."""
-
-    @property
-    def flash_bytes(self) -> int: ...
-
-    def cycles(self, *, rows: int) -> int: ...
-
-    def define(self, unit: Unit) -> str: ...
-
-
 @dataclass(frozen=True)
 class MapOffer:
     node: Node
@@ -95,7 +85,7 @@ class MapOffer:
     recipe: Recipe
     tables: list[Array]
     lanes: int
-    write: Callable[[MapLoop], RowFunction]
+    write: Callable[[MapLoop], Function]
 
     def _axes(self, rows: int) -> list[tuple[int, tuple[bool, ...]]]:
         """A band's axes, and which inputs vary along each. The last two are the function's rows and columns."""
@@ -108,7 +98,7 @@ class MapOffer:
         columns = size if size % self.lanes else self.lanes  # so that, mostly, the size is only an argument
         return [(size // columns, varies), (columns, varies)]
 
-    def _function(self, rows: int) -> RowFunction:
+    def _function(self, rows: int) -> Function:
         node, ((_, by_row), (columns, by_column)) = self.node, self._axes(rows)[-2:]
         inputs = tuple(map(Access, (tensor.dtype.itemsize for tensor in node.inputs), by_row, by_column))
         outputs = tuple(Access(tensor.dtype.itemsize) for tensor in node.outputs)

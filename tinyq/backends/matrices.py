@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
+from tinyq.backends.function import Function
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.map_loops import RowFunction
 from tinyq.codegen.text import at, loop, loops
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node, Shape
@@ -59,8 +59,8 @@ class PackedProduct:
 
     node: Node
     op: MatrixProduct
-    pack: Callable[[Lines], RowFunction]
-    multiply: Callable[[int], RowFunction]
+    pack: Callable[[Lines], Function]
+    multiply: Callable[[int], Function]
     tile_rows: int
 
     def kernels(self, name: str) -> Iterator[Kernel]:
@@ -79,7 +79,7 @@ class PackedProduct:
             for view, zero in zip(op.views, op.zero_points, strict=True)
         )
 
-        def tiles(rows: int) -> list[tuple[RowFunction, int, int]]:
+        def tiles(rows: int) -> list[tuple[Function, int, int]]:
             """Whole tiles and then single rows: the function, its first row and its count."""
             parts = (step, 0, rows // step), (1, rows - rows % step, rows % step)
             return [(self.multiply(height), first, count) for height, first, count in parts if count]

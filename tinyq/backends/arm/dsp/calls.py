@@ -9,7 +9,7 @@ from tinyq.graph import Array, Node
 
 @dataclass(frozen=True)
 class Function:
-    """An assembly function as a `RowFunction`."""
+    """An assembly function as the kernels that cores share want it."""
 
     hint: str
     code: Assembled
@@ -18,8 +18,8 @@ class Function:
     def flash_bytes(self) -> int:
         return self.code.code_bytes
 
-    def cycles(self, *, rows: int) -> int:
-        return self.code.cycles(rows=rows)
+    def cycles(self, **trips: float) -> int:
+        return self.code.cycles(**trips)
 
     def define(self, unit: Unit) -> str:
         return unit.define(self.hint, self.code.text)
