@@ -20,7 +20,7 @@ def random_bilinear(rng):
     return make_node(Bilinear(ys, xs), [Tensor("x", shape, INT8)], (shape[0], *counts, shape[3]))
 
 
-@pytest.mark.parametrize("target", ["d45", "rv32imac"])
+@pytest.mark.parametrize("target", ["d45", "rv32imac", "cortex-m4", "cortex-m7"])
 def test_every_band_equals_the_reference(target):
     bench = Bench(target, np.random.default_rng(ord(target[-1])))
     for _ in range(24):

@@ -51,7 +51,7 @@ def take(rng, x):
     return make_node(Take(axis, tuple(indices.tolist())), [x], shape, x.dtype)
 
 
-@pytest.mark.parametrize("target", ["d45"])
+@pytest.mark.parametrize("target", ["d45", "cortex-m4", "cortex-m7"])
 def test_every_band_equals_the_reference_and_risc_v_stays_aligned(target):
     bench = Bench(target, np.random.default_rng(len(target) + ord(target[-1])))
     for make in (reshape, strided, strided, concatenate, pad, take) * 12:

@@ -75,7 +75,7 @@ class PackedProduct:
     def _kernel(self, name: str, strip: int) -> Kernel:
         op, step, units = self.op, self.tile_rows, self.op.shape[-1]
         pack_left, pack_right = (
-            self.pack(Lines(op.depth, *view.strides[-2:], zero))
+            self.pack(Lines(op.depth, view.strides[-2], view.strides[-1], zero))
             for view, zero in zip(op.views, op.zero_points, strict=True)
         )
 

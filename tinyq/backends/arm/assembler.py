@@ -248,6 +248,15 @@ def plan_loop(steps: int, most: int) -> tuple[int, int, int]:
     return steps % unroll, steps // unroll, unroll
 
 
+def sweep(asm: ThumbWriter, steps: int, most: int, write: Callable[[int], None]) -> None:
+    """Has `write` spell out some steps at a time, as `plan_loop` divides them. The loop's count takes a register."""
+    first, trips, unroll = plan_loop(steps, most)
+    write(first)
+    if trips:
+        with asm.repeat(trips):
+            write(unroll)
+
+
 def is_immediate(value: int) -> bool:
     """Thumb-2's modified immediates: a byte at any shift, or repeated in alternate bytes or in all four."""
     repeated = ((value & 0xFF) * 0x00010001, (value & 0xFF00) * 0x00010001, (value & 0xFF) * 0x01010101)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 SIGNED_LOADS = {1: "ldrsb", 2: "ldrsh", 4: "ldr"}  # by the size in bytes
+UNSIGNED_LOADS = {1: "ldrb", 2: "ldrh", 4: "ldr"}
 STORES = {1: "strb", 2: "strh", 4: "str"}
 _WITHOUT_FLAGS = ("mls",)  # its last letter is not a suffix
 _SETS_LANE_FLAGS = ("sadd8", "sadd16", "ssub8", "ssub16", "uadd8", "uadd16", "usub8", "usub16", "sasx", "ssax")

@@ -2,6 +2,7 @@
 
 from tinyq.backends.arm.dsp.compact import compact_kernels
 from tinyq.backends.arm.dsp.convolution import convolution_kernels
+from tinyq.backends.arm.dsp.copying import movement_kernels
 from tinyq.backends.arm.dsp.depthwise import depthwise_kernels
 from tinyq.backends.arm.dsp.depthwise_3x3 import depthwise_3x3_kernels
 from tinyq.backends.arm.dsp.depthwise_line import depthwise_line_kernels
@@ -12,6 +13,7 @@ from tinyq.backends.arm.dsp.maps import map_kernels
 from tinyq.backends.arm.dsp.matrices import product_kernels
 from tinyq.backends.arm.dsp.pooling import pool_kernels
 from tinyq.backends.arm.dsp.reductions import reduction_kernels
+from tinyq.backends.arm.dsp.resampling import bilinear_kernels
 from tinyq.backends.arm.dsp.shallow import shallow_kernels
 from tinyq.backends.arm.dsp.spectra import spectrum_kernels
 from tinyq.backends.arm.dsp.training import training_kernels
@@ -35,6 +37,8 @@ GENERATORS: tuple[Generator, ...] = (
     map_kernels,
     pool_kernels,
     reduction_kernels,
+    bilinear_kernels,
+    movement_kernels,
     training_kernels,
     spectrum_kernels,
 )

@@ -1,11 +1,36 @@
-"""Copies and fills of scratch."""
+"""The loop under copies, concatenations, pads and transposes; and copies and fills of scratch."""
 
-from functools import cache
+from collections.abc import Iterator
+from functools import cache, partial
 
-from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter, sweep
+from tinyq.backends.arm.dsp.calls import Function
+from tinyq.backends.arm.instructions import STORES, UNSIGNED_LOADS
+from tinyq.backends.copies import PARAMETERS, Trip, copy_kernels
+from tinyq.backends.kernel import Kernel
+from tinyq.graph import Node
 from tinyq.targets import Target
 
 PIECE_BYTES = 32  # what a whole table or buffer is rounded up to
+
+
+def movement_kernels(node: Node, core: Target) -> Iterator[Kernel]:
+    return copy_kernels(node, partial(_loop, core), needs_alignment=False)
+
+
+@cache
+def _loop(core: Target, trip: Trip) -> Function:
+    """Last piece first, so that the final accesses are at offset 0 and advance the pointers for nothing."""
+    asm = ThumbWriter(trip.summary, *PARAMETERS, core=core)
+    target, source, trips = asm.arguments
+    with asm.count_down(trips, "trips"):
+        reads = dict.fromkeys((piece.source, piece.size) for piece in reversed(trip.pieces))
+        values = {(offset, size): asm.load(source, offset, UNSIGNED_LOADS[size]) for offset, size in reads}
+        asm.advance(source, trip.source_step)
+        for piece in reversed(trip.pieces):
+            asm.store(values[piece.source, piece.size], target, piece.target, STORES[piece.size])
+        asm.advance(target, trip.target_step)
+    return Function("copy", asm.finish())
 
 
 @cache
@@ -23,12 +48,8 @@ def copy_rows(row_bytes: int, source_step: int, target_step: int, core: Target) 
         asm.advance(source, size * count)
         asm.advance(target, size * count)
 
-    first, trips, unroll = plan_loop(row_bytes // 4, PIECE_BYTES // 4)
     with asm.count_down(rows, "rows"):
-        copy(first)
-        if trips:
-            with asm.repeat(trips):
-                copy(unroll)
+        sweep(asm, row_bytes // 4, PIECE_BYTES // 4, copy)
         copy(row_bytes % 4, size=1)
         asm.advance(source, source_step - row_bytes)
         asm.advance(target, target_step - row_bytes)

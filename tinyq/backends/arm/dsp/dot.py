@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
-from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter, sweep
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.arm.instructions import SIGNED_LOADS
@@ -60,14 +60,13 @@ def _function(depth: int, input_bytes: int, rescale: Rescale, unroll: int, core:
     parameters = "const void *input", "const uint32_t *table", "void *output", "int pixels"
     asm = ThumbWriter(f"One output of {depth} inputs.", *parameters, core=core)
     source, table, target, pixels = asm.arguments
-    (words, rest), turns = divmod(depth, 4), ([], ["ror #8"])
-    first, trips, unroll = plan_loop(words, unroll)
+    words, rest = divmod(depth, 4)
 
     def add_words(count: int) -> None:
         for word in reversed(range(count)):
             weights = asm.load(table, 4 * word)
             values = [asm.load(source, 4 * (word * input_bytes + half)) for half in reversed(range(input_bytes))][::-1]
-            for half, turn in enumerate(turns):
+            for half, turn in enumerate(([], ["ror #8"])):
                 pair = values[half] if input_bytes == 2 else asm.op("sxtb16", values[0], *turn)
                 asm.op("smlad", pair, asm.op("sxtb16", weights, *turn), total, into=total)
         asm.advance(source, 4 * count * input_bytes)
@@ -75,10 +74,7 @@ def _function(depth: int, input_bytes: int, rescale: Rescale, unroll: int, core:
 
     with asm.count_down(pixels, "pixels"):
         total = asm.load(table, 4 * (words + bool(rest)))
-        add_words(first)
-        if trips:
-            with asm.repeat(trips):
-                add_words(unroll)
+        sweep(asm, words, unroll, add_words)
         for item in reversed(range(rest)):
             weight = asm.load(table, (0, 2, 1)[item] if input_bytes == 2 else item, "ldrsb")
             asm.op("mla", asm.load(source, item * input_bytes, SIGNED_LOADS[input_bytes]), weight, total, into=total)

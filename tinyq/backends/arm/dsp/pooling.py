@@ -13,9 +13,9 @@ import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import Function, call_to
-from tinyq.backends.arm.dsp.reductions import LOADS, MOST_SHORT_TERMS, Lanes, pick, pieces
+from tinyq.backends.arm.dsp.reductions import MOST_SHORT_TERMS, Lanes, pick, pieces
 from tinyq.backends.arm.dsp.rescaling import clamp
-from tinyq.backends.arm.instructions import STORES, Register
+from tinyq.backends.arm.instructions import STORES, UNSIGNED_LOADS, Register
 from tinyq.backends.geometry import stretches
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.pool_windows import by_windows
@@ -106,7 +106,7 @@ def _region(pool: _Pooling, height: int, width: int, y_stride: int) -> Assembled
     constants = [asm.constant(value) for value in (pool.bounds if pool.is_maximum else _divisor(pool, len(taps)))]
 
     def reduce(offset: int, piece: int) -> None:
-        loaded = (asm.load(source, tap + offset, LOADS[piece]) for tap in taps)
+        loaded = (asm.load(source, tap + offset, UNSIGNED_LOADS[piece]) for tap in taps)
         lanes = Lanes(asm, pool.is_maximum, size, piece, is_short=True, first=next(loaded))
         for value in loaded:
             lanes.take(value)
@@ -186,7 +186,7 @@ def _window(pool: _Pooling, is_short: bool) -> Assembled:
         with asm.count_down(rows_left, "rows"):
             with asm.count_down(asm.load(columns), "columns"):
                 for (offset, piece), lanes in held.items():
-                    lanes.take(asm.load(source, offset, LOADS[piece]))
+                    lanes.take(asm.load(source, offset, UNSIGNED_LOADS[piece]))
                 asm.advance(source, pixel_bytes)
             asm.op("adds", source, asm.load(gap_slot), into=source)
         target = asm.load(target_slot)

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
+from tinyq.backends.arm.assembler import Assembled, ThumbWriter, sweep
 from tinyq.backends.arm.dsp.calls import call_to
-from tinyq.backends.arm.instructions import SIGNED_LOADS, STORES, Register
+from tinyq.backends.arm.instructions import SIGNED_LOADS, STORES, UNSIGNED_LOADS, Register
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import at, loops
 from tinyq.codegen.unit import Unit
@@ -16,15 +16,13 @@ from tinyq.ops.reduction import Maximum, Sum
 from tinyq.targets import Target
 
 MOST_SHORT_TERMS = 256  # bytes whose sum fits a halfword
-LOADS = {1: "ldrb", 2: "ldrh", 4: "ldr"}  # by the bytes in a piece
 _WORDS_A_TRIP = 16
 
 
 def pieces(size: int) -> list[tuple[int, int]]:
     """The offsets and sizes of the words, the halfword and the byte that make up that many bytes, last first."""
-    return [(size // (2 * n) * 2 * n, n) for n in (2, 1) if size & n][::-1] + [(i, 4) for i in range(0, size - 3, 4)][
-        ::-1
-    ]
+    words = [(offset, 4) for offset in range(0, size - 3, 4)]
+    return [*words, *((size // (2 * n) * 2 * n, n) for n in (2, 1) if size & n)][::-1]
 
 
 def _turned(bits: int) -> list[str]:
@@ -77,8 +75,8 @@ class Lanes:
         """One channel's sum as an int32, perhaps added to another."""
         if not self._is_short:
             return self._asm.op("adds", start, self.registers[channel]) if start else self.registers[channel]
-        source = self.registers[channel % 2], *_turned(channel // 2 * 16)
-        return self._asm.op("sxtah", start, *source) if start else self._asm.op("sxth", *source)
+        pair, turn = self.registers[channel % 2], _turned(channel // 2 * 16)
+        return self._asm.op("sxtah", start, pair, *turn) if start else self._asm.op("sxth", pair, *turn)
 
 
 def reduction_kernels(node: Node, core: Target) -> Iterator[Kernel]:
@@ -138,14 +136,14 @@ def _down_columns(is_maximum: bool, item_bytes: int, channels: int, resumes: boo
         held = {offset: Lanes(asm, is_maximum, item_bytes, n, is_short=True) for offset, n in pieces(size)}
         with asm.count_down(left, "count"):
             for offset, n in pieces(size):
-                held[offset].take(asm.load(source, offset, LOADS[n]))
+                held[offset].take(asm.load(source, offset, UNSIGNED_LOADS[n]))
             asm.advance(source, pixel_bytes)
         target = asm.load(target_slot)
         for offset, n in pieces(size):
             lanes = held[offset]
             if is_maximum:
                 if resumes:
-                    lanes.take(asm.load(target, offset, LOADS[n]))
+                    lanes.take(asm.load(target, offset, UNSIGNED_LOADS[n]))
                 asm.store(lanes.registers[0], target, offset, STORES[n])
             for channel in range(0 if is_maximum else lanes.channels):
                 place = offset * growth + 4 * channel
@@ -167,7 +165,6 @@ def _along_rows(is_maximum: bool, item_bytes: int, extent: int, resumes: bool, c
     asm = _writer(is_maximum, resumes, f"rows of {extent}", core)
     source, target, rows = asm.arguments
     (words, rest), load = divmod(extent * item_bytes, 4), SIGNED_LOADS[item_bytes]
-    first, trips, unroll = plan_loop(words - (is_maximum and words > 0), _WORDS_A_TRIP)
     helper = None if is_maximum or item_bytes == 4 else asm.constant(0x10001 * (item_bytes - 1))
 
     def take(count: int) -> None:
@@ -188,10 +185,7 @@ def _along_rows(is_maximum: bool, item_bytes: int, extent: int, resumes: bool, c
             asm.advance(source, 4)
         else:
             total = asm.constant(-(1 << 8 * item_bytes - 1) if is_maximum else -512 * words * (item_bytes == 1))
-        take(first)
-        if trips:
-            with asm.repeat(trips):
-                take(unroll)
+        sweep(asm, words - (is_maximum and words > 0), _WORDS_A_TRIP, take)
         items = [asm.load(source, offset, load) for offset in reversed(range(0, rest, item_bytes))]
         asm.advance(source, rest)
         if resumes:

@@ -42,8 +42,8 @@ class _Function:
     def flash_bytes(self) -> int:
         return self.code.code_bytes
 
-    def cycles(self, *, rows: int) -> int:
-        return self.code.cycles(rows=rows, vectors=ceil_div(rows, _LANES))
+    def cycles(self, **trips: float) -> int:
+        return self.code.cycles(**trips, vectors=ceil_div(round(trips["rows"]), _LANES))
 
     def define(self, unit: Unit) -> str:
         return unit.define("map", self.code.text)
