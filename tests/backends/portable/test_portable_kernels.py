@@ -153,19 +153,30 @@ def band_checks(unit, subject, kernel, rng):
     ("family", "target"),
     [(filters, "cortex-m4"), *((f, "portable") for f in (filters, pools, reductions, maps, moves, resamplings))],
 )
-def test_bands_equal_the_reference(family, target, tmp_path):
+def test_bands_equal_the_reference(family, target, tmp_path, flags=()):
     rng, unit = np.random.default_rng(1), Unit("t")
     checks = [band_checks(unit, n, k, rng) for n in family(rng) for k in portable.kernels(n, find_target(target))]
     includes = "".join(f"#include <{name}.h>\n" for name in ("stdint", "stdio", "stdlib", "string"))
     main = "int main(void) {\n" + "\n".join(code for code, _ in checks) + "\nreturn 0;\n}\n"
     (tmp_path / "main.c").write_text(includes + HELPERS + unit.text() + main)
-    subprocess.run([need_tool("gcc"), *FLAGS.split(), "main.c", "-o", "main"], cwd=tmp_path, check=True)
+    subprocess.run([need_tool("gcc"), *FLAGS.split(), *flags, "main.c", "-o", "main"], cwd=tmp_path, check=True)
     done = subprocess.run(
         [tmp_path / "main"], env={"ASAN_OPTIONS": "detect_leaks=0"}, stdout=subprocess.PIPE, check=True
     )
     assert [ast.literal_eval(line) for line in done.stdout.decode().splitlines()] == [
         e for _, own in checks for e in own
     ]
+
+
+def test_weights_laid_out_for_vectors_also_serve_a_core_with_none(tmp_path):
+    def wide_filters(rng):
+        for dtype in (np.int8, np.int16):
+            image = tensor((1, 3, 4, 16), dtype)
+            yield filter_node(rng, image, 32, kernel=3)
+            yield filter_node(rng, image, 48, kernel=2, groups=2)
+            yield filter_node(rng, image, kernel=3)
+
+    test_bands_equal_the_reference(wide_filters, "portable", tmp_path, ["-U__SSE2__", "-U__ARM_NEON"])
 
 
 def test_layers_share_one_function():

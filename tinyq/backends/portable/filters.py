@@ -1,7 +1,8 @@
 """Convolutions, depthwise convolutions and dense layers.
 
 One pass over a window computes several output channels, its lanes: a vector for this computer, and four registers
-for a microcontroller. With one lane, any layer fits and the code is smallest.
+for a microcontroller. With one lane, any layer fits and the code is smallest. Where C that was written for vectors
+meets a core with none, it takes the same weights four lanes at a time.
 """
 
 from collections.abc import Iterator
@@ -16,8 +17,8 @@ from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.nibbles import as_nibbles, fits_nibbles
 from tinyq.backends.portable import window
 from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, record, scalar_function, unsigned
-from tinyq.codegen.text import block, loops
-from tinyq.codegen.unit import Unit, c_type
+from tinyq.codegen.text import block, loops, plus
+from tinyq.codegen.unit import SELF, Unit, c_type
 from tinyq.formula.expression import Expr, Formula, clamp
 from tinyq.graph import Array, Node
 from tinyq.ops.convolution import Convolution, Depthwise, Filter
@@ -29,6 +30,13 @@ _LAYER_BYTES = 36
 _FUNCTION_BYTES, _LANE_BYTES = 560, 50
 _PIXEL_CYCLES, _PASS_CYCLES, _RUN_CYCLES, _STEP_CYCLES, _STORE_CYCLES = 40, 25, 18, 7, 14
 _REQUANTIZE_CYCLES = {1: 45, 2: 60, 4: 90}  # by the bytes in an input
+_LANES_AT_ONCE = f"""/* How many of a group's channels one pass takes: a vector of them, or what fits in registers. */
+#if defined(__SSE2__) || defined(_M_X64) || defined(__ARM_NEON) || defined(_M_ARM64) || defined(__ALTIVEC__) \\
+    || defined(__riscv_vector) || defined(__wasm_simd128__)
+#define {SELF} {{}}
+#else
+#define {SELF} {_REGISTER_LANES}
+#endif"""
 
 
 @dataclass(frozen=True)
@@ -94,18 +102,35 @@ class _FilterKernel:
         x = self.op.window.x
         return isinstance(self.op, Convolution) and self.op.groups == 1 and 1 in (x.dilation, x.kernel)
 
-    def _add_products(self, value: str) -> str:
-        """`value` may use the lane's number, {k}. Compilers vectorize a loop, and keep unrolled sums in registers."""
-        weight = "((int8_t)((uint8_t)own[{k} / 2] << {k} % 2 * 4) >> 4)" if self.has_nibbles else "own[{k}]"
-        product = f"{value} * {weight}"
-        if self.lanes > _REGISTER_LANES and all(tensor.dtype.itemsize == 1 for tensor in self.node.inputs[:2]):
-            product = f"(int16_t)({product})"  # it fits, and vector units multiply twice as many
-        statement = f"sums[{{k}}] += {product if self.sum_type == 'int32_t' else f'({self.sum_type})({product})'};"
-        if self.lanes > _REGISTER_LANES:
-            return loops({"k": self.lanes}, statement.format(k="k"))
-        return "\n".join(statement.format(k=k) for k in range(self.lanes))
+    @property
+    def is_vector(self) -> bool:
+        return self.lanes > _REGISTER_LANES
 
-    def _loops(self) -> _Loops:
+    def _at_once(self, unit: Unit) -> str:
+        """C for the lanes in one pass."""
+        return (
+            unit.define("LANES", _LANES_AT_ONCE.replace("{}", str(self.lanes))) if self.is_vector else str(self.lanes)
+        )
+
+    def _add_products(self, unit: Unit, value: str, first_lane: str = "") -> str:
+        """`value` may use the lane's number, {k}. Compilers vectorize a loop, and keep unrolled sums in registers."""
+        weight = f"own[{plus(first_lane, '{k}')}]"
+        if self.has_nibbles:
+            weight = "((int8_t)((uint8_t)own[{k} / 2] << {k} % 2 * 4) >> 4)"
+
+        def add(product: str) -> str:
+            return f"sums[{{k}}] += {product if self.sum_type == 'int32_t' else f'({self.sum_type})({product})'};"
+
+        product = f"{value} * {weight}"
+        unrolled = "\n".join(add(product).format(k=k) for k in range(min(self.lanes, _REGISTER_LANES)))
+        if not self.is_vector:
+            return unrolled
+        if all(tensor.dtype.itemsize == 1 for tensor in self.node.inputs[:2]):
+            product = f"(int16_t)({product})"  # it fits, and vector units multiply twice as many
+        vector = loops({"k": self.lanes}, add(product).format(k="k"))
+        return f"#if {self._at_once(unit)} > {_REGISTER_LANES}\n{vector}\n#else\n{unrolled}\n#endif"
+
+    def _loops(self, unit: Unit) -> _Loops:
         op, values = self.op, f"const {c_type(self.node.inputs[0].dtype)} *values"
         step = self.lanes >> self.has_nibbles
 
@@ -116,16 +141,19 @@ class _FilterKernel:
             taps = window.each_tap(f"""
 {values} = input + pixel + plane;
 {own("(y * layer->kernel_x + x) * layer->filters + c")}
-{self._add_products("(values[{k}] - zero)")}""")
+{self._add_products(unit, "(values[{k}] - zero)")}""")
             if op.multiplier == 1:
                 return _Loops("depthwise", {}, f"const int32_t plane = c;\n{taps}")
             return _in_groups("depthwise", {"group_filters": op.multiplier, "depth": 1}, taps)
         assert isinstance(op, Convolution)
         fields = {"depth": op.window.channels // op.groups}
-        first_tap = "const int32_t first_tap = c * layer->kernel_y * layer->kernel_x;\n"
+        lane, first_tap = "", "const int32_t first_tap = c * layer->kernel_y * layer->kernel_x;\n"
+        if self.is_vector:
+            lane, first_tap = "lane", f"const int32_t lane = c & ({self.lanes} - {self._at_once(unit)});\n"
+            first_tap += "const int32_t first_tap = (c - lane) * layer->kernel_y * layer->kernel_x;\n"
 
         def run(start: str, column: str, count: str) -> str:
-            products = f"const int32_t value = *values++ - zero;\n{self._add_products('value')}"
+            products = f"const int32_t value = *values++ - zero;\n{self._add_products(unit, 'value', lane)}"
             return f"""
 {values} = input + {start};
 {own(f"(first_tap + (y * layer->kernel_x + {column}) * {self.lanes}) * layer->depth")}
@@ -150,7 +178,7 @@ class _FilterKernel:
         )
 
     def emit(self, unit: Unit, call: Call) -> str:
-        op, own = self.op, self._loops()
+        op, own, lanes = self.op, self._loops(unit), self._at_once(unit)
         image, _, bias = self.node.inputs
         fields = window.fields(op.window) | {"filters": bias.size, "input_zero": op.input_zero_point} | own.fields
         arguments: dict[str, Any] = {
@@ -173,8 +201,8 @@ class _FilterKernel:
             f"const {total} total = ({total})(({wrapping})sums[k] + ({wrapping})bias[c + k]);\n*output++ = {result};"
         )
         channels = block(
-            f"for (int32_t c = 0; c < layer->filters; c += {self.lanes})",
-            f"{self.sum_type} sums[{self.lanes}] = {{0}};\n{own.accumulate}\n{loops({'k': self.lanes}, finish)}",
+            f"for (int32_t c = 0; c < layer->filters; c += {lanes})",
+            f"{self.sum_type} sums[{lanes}] = {{0}};\n{own.accumulate}\n{loops({'k': lanes}, finish)}",
         )
         arguments = record(unit, own.name, fields) | arguments | window.band_arguments(op.window, call.rows)
         body = f"const int32_t zero = layer->input_zero;\n{window.each_pixel(own.start + channels)}"
