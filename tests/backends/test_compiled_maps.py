@@ -92,6 +92,16 @@ def test_random_formulas_with_broadcasting_on_random_bands(target, seed, count):
     run(bench)
 
 
+def test_ties_on_both_sides_of_where_a_product_can_stand_for_a_shift():
+    bench = Bench("d45", np.random.default_rng(1))
+    for count, limit in [(1, 127), (11, 127), (12, 127), (13, 127), (7, 32767), (8, 32767), (9, 32767)]:
+        halves = np.array([1, 3, limit, 2 * limit - 1, 2 * limit + 1]) << count - 1
+        x = np.append(np.add.outer([halves, -halves], [-1, 0, 1]), [1 - 2**30, 2**30 - 1]).astype(np.int32)
+        formula = Formula.of(lambda x, n=count, top=limit: clamp(rounding_shift(x >> 1, n), ~top, top), x=INT32)
+        bench.add_every_offer(make_node(Map(formula), [Tensor("x", x.shape, INT32)], x.shape, INT32), [2 * x])
+    run(bench)
+
+
 def test_bounds_hold_every_term():
     rng = np.random.default_rng(3)
     for _ in range(60):
@@ -110,5 +120,5 @@ def test_a_rescaling_takes_the_cores_own_instructions():
     def names(core):
         return [step.name for step in core.lower(Formula.of(rescale, x=np.int16))[0].steps]
 
-    assert names(riscv) == ["lh", "li", "kwmmul.u", "srai", "add", "srai.u", "addi", "sclip32"]
+    assert names(riscv) == ["lh", "li", "kwmmul.u", "li", "kwmmul.u", "addi", "sclip32"]
     assert names(arm) == ["ldrsh", "li", "smmlar", "add", "add", "ssat"]

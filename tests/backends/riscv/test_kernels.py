@@ -60,7 +60,7 @@ def test_both_roundings_around_every_kind_of_tie(target, zero_point, low):
     bench = Bench(target, np.random.default_rng(4))
     window, pixels = Window(same_axis(1), same_axis(16), 4), np.zeros((1, 1, 16, 4), np.int8)
     pixels[0, 0, :, 0] = range(-8, 8)
-    for shifts in (range(1, 22), range(22), range(-3, 23)):
+    for shifts in (range(1, 12), range(12, 14), range(1, 22), range(22), range(-3, 23)):
         mantissas, results = (0.5, 0.7, 0.999999), (-255.5, -100.5, -0.5, 0.5, 1.5, 120.5, 254.5)
         scales = np.repeat([mantissa / 2.0**shift for shift in shifts for mantissa in mantissas], len(results))
         biases = np.round(np.resize(results, len(scales)) / scales).clip(-(2**30), 2**30).astype(np.int32)

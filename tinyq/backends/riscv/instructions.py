@@ -98,6 +98,15 @@ def clip_to(low: int, high: int) -> tuple[str, int] | None:
     return "sclip32" if low else "uclip32", high.bit_length()
 
 
+def away_multiplier(shift: int) -> int:
+    """With this, KWMMUL.u shifts right and rounds ties away from zero, for values smaller than 2^(31 - shift).
+
+    It is a power of two and a little more. That little carries a negative tie downward, and is too small to move
+    anything else.
+    """
+    return (1 << 31 - shift) + 1
+
+
 def operation(name: str, destination: str, *sources: Operand) -> Instruction:
     text = f"{name} {destination}, {', '.join(map(str, sources))}"
     reads = tuple([source for source in sources if isinstance(source, str)])

@@ -11,7 +11,7 @@ from tinyq.backends.riscv.schedule import estimate_cycles, schedule
 from tinyq.codegen.assembly import naked_function
 from tinyq.codegen.unit import Unit
 
-_CALL_BYTES, _CALL_CYCLES = 24, 8
+CALL_BYTES, _CALL_CYCLES = 24, 8
 Trips = tuple[tuple[str, ...], int]  # the named loops around an instruction, and the trips of all the others
 
 
@@ -26,7 +26,7 @@ class Listing:
 
     @cached_property
     def flash_bytes(self) -> int:
-        return _CALL_BYTES + sum(instruction.size for instruction in self.body)
+        return CALL_BYTES + sum(instruction.size for instruction in self.body)
 
     @cached_property
     def _cycles(self) -> dict[tuple[str, ...], float]:
@@ -52,7 +52,7 @@ class Listing:
     def _text(self) -> str:
         lines = [line for instruction in schedule(self.body) for line in instruction.text.splitlines()]
         indented = (line if line.endswith(":") else f"  {line}" for line in lines)
-        return naked_function(self.summary, self.parameters, indented, self.flash_bytes - _CALL_BYTES)
+        return naked_function(self.summary, self.parameters, indented, self.flash_bytes - CALL_BYTES)
 
     def define(self, unit: Unit) -> str:
         return unit.define(self.name, self._text)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tinyq.backends.recipes import Lowering, Recipe, Step, Unsupported, as_int32
-from tinyq.backends.riscv.instructions import clip_to, fits_immediate
+from tinyq.backends.riscv.instructions import away_multiplier, clip_to, fits_immediate
 from tinyq.formula import primitives
-from tinyq.formula.expression import BOOL, Expr, Formula, Operation, TableEntry
+from tinyq.formula.expression import BOOL, Expr, Formula, Operation, Parameter, TableEntry
 from tinyq.formula.facts import type_bounds
 from tinyq.graph import Array
 
@@ -22,7 +22,7 @@ def lower(formula: Formula) -> tuple[Recipe, list[Array]] | None:
 
 def _with_fused_product(step: Step, own: dict[int, Step]) -> Step:
     """A sum that is all that is wanted of a product and of another value becomes a MADDR32, which adds to its first."""
-    if step.name == "add" and all(each in own and own[each].operands for each in step.operands):
+    if step.name == "add" and all(each in own and own[each].name not in ("li", "table") for each in step.operands):
         other, product = sorted(step.operands, key=lambda each: own[each].name == "mul")
         if own[product].name == "mul":
             return Step("maddr32", (other, *own[product].operands))
@@ -54,6 +54,12 @@ class _Lowering(Lowering):
             shorter = self._idiom(term) if term.dtype == np.int32 else None
             return self._operation(term) if shorter is None else shorter
         (low, high), (lowest, highest) = facts.bounds[term.operands[0]], type_bounds(term.dtype)
+        if (
+            isinstance(term.operands[0], Parameter)
+            and term.dtype != BOOL
+            and term.dtype.itemsize == term.operands[0].dtype.itemsize
+        ):
+            return self.step(LOADS[term.dtype.name], immediate=self._formula.parameters.index(term.operands[0]))
         value, spare_bits = self.value(term.operands[0]), 32 - 8 * term.dtype.itemsize
         if lowest <= low and high <= highest:
             return value
@@ -74,6 +80,8 @@ class _Lowering(Lowering):
         facts = self.facts
         if (x := facts.magnitude(term)) is not None:
             return self.step("maxw", self.step("sub", self.constant(0), self.value(x)), self.value(x))
+        if (product := self._shift_by_product(term)) is not None:
+            return product
         if (shift := facts.rounding_shift(term)) and facts.bounds[shift[0]][0] > -(2**31):
             value = self.value(shift[0])
             if facts.bounds[shift[0]][0] < 0 < shift[1]:  # SRAI.u rounds ties upward
@@ -90,7 +98,18 @@ class _Lowering(Lowering):
             if bounded[1] <= low and high <= bounded[2]:
                 return self._with("add", self.value(bounded[0]), added)
             if low + added >= -(2**31) and high + added < 2**31:
-                return self.step(clip[0], self._with("add", self.value(bounded[0]), added), immediate=clip[1])
+                product = self._shift_by_product(bounded[0], max(-bounded[1], bounded[2]))
+                value = self.value(bounded[0]) if product is None else product
+                return self.step(clip[0], self._with("add", value, added), immediate=clip[1])
+        return None
+
+    def _shift_by_product(self, term: Expr, clamped_at: int = 2**31) -> int | None:
+        """A rounding shift of either sign as one KWMMUL.u, if that is exact for results up to the size of the clamp."""
+        if not (shift := self.facts.rounding_shift(term)):
+            return None
+        (low, high), count = self.facts.bounds[shift[0]], shift[1]
+        if low < 0 < count and min(max(-low, high), clamped_at + 1 << count) < 1 << 31 - count:
+            return self.step("kwmmul.u", self.value(shift[0]), self.constant(away_multiplier(count)))
         return None
 
     def _operation(self, term: Operation) -> int:

@@ -62,8 +62,12 @@ class _MapWriter:
         pointers = [first_output, *(pointer for pointer in self.pointers if pointer is not first_output)]
         end, (groups, rest) = code.arguments[-1], divmod(loop.columns, loop.lanes)
         code.add_product(end, first_output.register, end, loop.columns * loop.outputs[0].item_bytes)
-        with code.until(code.variable(end, on_stack=False), "rows", *pointers):
+        rows_differ = any(access.by_row and not access.by_column for access in loop.inputs)
+        if not rows_differ:
             self.shared |= self._compute(BY_ROW, 1)[0]
+        with code.until(code.variable(end, on_stack=False), "rows", *pointers):
+            if rows_differ:
+                self.shared |= self._compute(BY_ROW, 1)[0]
             in_line = 2 if len(self.steps) * loop.lanes < _MOST_IN_LINE // 5 else 1
             code.sweep(groups, loop.lanes * loop.outputs[0].item_bytes, pointers, self._group, in_line)
             if rest:
@@ -132,8 +136,8 @@ def map_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     recipe, tables = lowered
     if len(node.inputs) + len(node.outputs) + len(tables) >= UNSAVED_REGISTERS:
         return
-    most = next(lanes for lanes in (4, 2, 1) if lanes == 1 or lanes * len(recipe.steps) <= _MOST_IN_LINE)
-    for lanes in sorted({1, most if node.output.size >= 2 * most else 1}):
+    most = min(_MOST_IN_LINE // len(recipe.steps), node.output.size // 2)
+    for lanes in (1, *[lanes for lanes in (2, 4, 8) if lanes <= most][-2:]):
         try:
             yield MapOffer(node, target, recipe, tables, lanes, _map_function).kernel("simd map")
         except OutOfRegisters:

@@ -19,8 +19,11 @@ class Scaler:
         self._code, self._scaling = code, scaling
         self._channel: dict[str, str] = {}
         self._is_offset_binary = by_words and scaling.is_offset_binary
+        # A product in place of four other instructions. Beside byte stores, the busier DSP port would cost more.
+        self._shifts_by_product = by_words and scaling.shifts_by_product
         # One sum and a plain shift round and add the zero point. That spares the DSP port, but costs a register.
-        self._has_addend = scaling.form in (Form.RECTIFIED, Form.SIGNED) and not self._is_offset_binary
+        is_short = scaling.form in (Form.RECTIFIED, Form.SIGNED)
+        self._has_addend = is_short and not self._is_offset_binary and not self._shifts_by_product
         values = {}
         # The general form clamps before it adds the zero point, which could otherwise overflow.
         offset = scaling.zero_point if scaling.form is Form.GENERAL else 0
@@ -42,6 +45,11 @@ class Scaler:
         own = self._channel = {"multiplier": code.load("lw", multiplier[0][multiplier[1]])}
         for index, name in enumerate(("right", "left")[: scaling.shift_bytes]):
             own[name] = code.load("lbu", shifts[0][shifts[1] + index])
+        if self._shifts_by_product:  # the shift becomes its `away_multiplier`
+            with code.temporary() as top_bit:
+                code.op("li", top_bit, -(1 << 31))
+                code.op("srl", own["right"], top_bit, own["right"])
+            code.op("addi", own["right"], own["right"], 1)
         if not self._has_addend:
             return
         own["addend"] = code.take()
@@ -111,11 +119,15 @@ class Scaler:
         if scaling.form is Form.GENERAL:
             code.op("sll", value, value, held["left"])
         code.op("mulh" if scaling.form is Form.WIDE else "kwmmul.u", value, value, held["multiplier"])
-        if scaling.form in (Form.SIGNED, Form.GENERAL):
-            self._step_down_if_negative(value)
-        if self._has_addend:
-            code.op("add", value, value, held["addend"])
-        code.op("sra" if self._has_addend else "sra.u", value, value, held["right"])
+        if self._shifts_by_product:
+            code.op("kwmmul.u", value, value, held["right"])
+            code.add_constant(value, value, scaling.zero_point)
+        else:
+            if scaling.form in (Form.SIGNED, Form.GENERAL):
+                self._step_down_if_negative(value)
+            if self._has_addend:
+                code.op("add", value, value, held["addend"])
+            code.op("sra" if self._has_addend else "sra.u", value, value, held["right"])
         if self._is_offset_binary:
             code.op("uclip32", value, value, 8)
         elif self._clip:

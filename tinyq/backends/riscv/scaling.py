@@ -39,6 +39,7 @@ class Scaling:
     input_bytes: int = 1
     may_overflow: bool = False  # whether the accumulator of int16 inputs can outgrow an int32
     rounds_twice: bool = True  # or else no channel shifts, and the short form for rectified outputs serves for all
+    shifts_by_product: bool = False  # whether a signed form's `away_multiplier` is exact for every channel
 
     @property
     def simd(self) -> bool:
@@ -157,5 +158,11 @@ def _choose_form(
         form = Form.GENERAL
     bounds = int(rule.zero_point), int(rule.low), int(rule.high)
     scaling = Scaling(target, form, rule.dtype.itemsize, *bounds, rounds_twice=rounds_twice)
+    if form is Form.SIGNED and scaling.simd:
+        # Products that saturate do so however they round.
+        exact_below = 2.0 ** (31 - right)
+        unsaturated = (max(rule.high - rule.zero_point, rule.zero_point - rule.low) + 1) * 2.0**right
+        is_exact = np.minimum(sums.largest_accumulator, unsaturated) < exact_below
+        scaling = replace(scaling, shifts_by_product=bool(is_exact.all()))
     shifts = np.stack([np.maximum(right, 0), np.maximum(-right, 0)], axis=1)
     return scaling, multipliers[:, None], shifts[:, : scaling.shift_bytes]
