@@ -24,7 +24,7 @@ REMEDIES = {
     "qemu": "install QEMU (Debian: `apt install qemu-system-arm qemu-system-misc`; macOS: `brew install qemu`)",
     "renode": "install Renode (`micromamba install -c conda-forge renode-cli`, or from renode.io)",
 }
-START_TIMEOUT_S = 60
+START_TIMEOUT_S = 300  # Renode takes ten seconds of CPU to start, and so minutes on a busy computer
 _ADDRESS = re.compile(r"(127\.0\.0\.1:[1-9]\d*)\D")
 _RENODE_MIPS = 4  # the port is served between slices of virtual time, which a faster core fills with slow polling
 
