@@ -44,8 +44,9 @@ def for_each_matrix(node: Node, call: Call, statements: Callable[[str, str, str,
 
 
 class Lines(NamedTuple):
-    """The rows of an operand, to be copied into scratch as int16 less the zero point, each in whole words."""
+    """The rows of an operand, to be copied into scratch in the form that a core multiplies."""
 
+    operand: int
     depth: int
     line_stride: int
     item_stride: int
@@ -62,21 +63,18 @@ class PackedProduct:
     pack: Callable[[Lines], Function]
     multiply: Callable[[int], Function]
     tile_rows: int
+    line_bytes: int  # of a packed row
 
     def kernels(self, name: str) -> Iterator[Kernel]:
         rows, step = self.op.shape[-2], self.tile_rows
-        fitting = (max(step, size // self._line_bytes // step * step) for size in _STRIP_BYTES)
+        fitting = (max(step, size // self.line_bytes // step * step) for size in _STRIP_BYTES)
         return (self._kernel(name, strip) for strip in sorted({min(n, round_up(rows, step)) for n in fitting}))
-
-    @property
-    def _line_bytes(self) -> int:
-        return round_up(2 * self.op.depth, 4)
 
     def _kernel(self, name: str, strip: int) -> Kernel:
         op, step, units = self.op, self.tile_rows, self.op.shape[-1]
         pack_left, pack_right = (
-            self.pack(Lines(op.depth, view.strides[-2], view.strides[-1], zero))
-            for view, zero in zip(op.views, op.zero_points, strict=True)
+            self.pack(Lines(index, op.depth, view.strides[-2], view.strides[-1], op.zero_points[index]))
+            for index, view in enumerate(op.views)
         )
 
         def tiles(rows: int) -> list[tuple[Function, int, int]]:
@@ -85,12 +83,12 @@ class PackedProduct:
             return [(self.multiply(height), first, count) for height, first, count in parts if count]
 
         def emit(unit: Unit, call: Call) -> str:
-            right_bytes = units * self._line_bytes
+            right_bytes = units * self.line_bytes
 
             def one_strip(left: str, output: str, rows: int) -> str:
                 lines = [f"{pack_left.define(unit)}({left}, {call.scratch} + {right_bytes}, {rows});"]
                 for function, first, count in tiles(rows):
-                    pointers = at(call.scratch, right_bytes + first * self._line_bytes), at(output, first * units)
+                    pointers = at(call.scratch, right_bytes + first * self.line_bytes), at(output, first * units)
                     lines.append(f"{function.define(unit)}({pointers[0]}, {call.scratch}, {pointers[1]}, {count});")
                 return "\n".join(lines)
 
@@ -114,7 +112,7 @@ class PackedProduct:
             return math.prod(batch) * (pack_right.cycles(rows=units) + pack_left.cycles(rows=rows) + work + calls)
 
         def scratch_bytes(band: int) -> int:
-            return (units + min(strip, band_shape(op, band)[-2])) * self._line_bytes
+            return (units + min(strip, band_shape(op, band)[-2])) * self.line_bytes
 
         functions = pack_left, pack_right, *(function for function, _, _ in tiles(op.shape[-2]))
         flash_bytes = _DRIVER_BYTES + sum(function.flash_bytes for function in functions)

@@ -1,5 +1,7 @@
 """Turns an integer formula into packed-SIMD and RV32IM instructions without branches, not yet given registers."""
 
+from functools import partial, reduce
+
 import numpy as np
 
 from tinyq.backends.recipes import Lowering, Recipe, Step, Unsupported, as_int32
@@ -117,6 +119,8 @@ class _Lowering(Lowering):
         if primitive is primitives.SELECT:
             condition, chosen, other = map(self.value, term.operands)
             return self.step("maddr32", other, self.step("sub", chosen, other), condition)
+        if primitive is primitives.LEADING_ZEROS:
+            return self._leading_zeros(self.value(term.operands[0]))
         if len(term.operands) != 2:
             raise Unsupported
         first, second = term.operands
@@ -147,6 +151,14 @@ class _Lowering(Lowering):
             case primitives.MINIMUM | primitives.MAXIMUM:
                 return self._extreme(primitive is primitives.MAXIMUM, first, second, is_signed)
         raise Unsupported
+
+    def _leading_zeros(self, value: int) -> int:
+        """By bisection: the value moves up by 16 bits, 8, 4, 2 and 1, each time that its top has that many zeros."""
+        shifts = []
+        for power in reversed(range(5)):
+            shifts.append(self._with("sll", self._with("sltu", value, 1 << 32 - 2**power), power))
+            value = self.step("sll", value, shifts[-1])
+        return reduce(partial(self.step, "add"), shifts, self._with("sltu", value, 1))
 
     def _extreme(self, is_maximum: bool, first: Expr, second: Expr, is_signed: bool) -> int:
         bounds = self.facts.bounds

@@ -1,5 +1,10 @@
-"""Products of two activations. Both are packed as int16, so a step of a 4 x 4 tile is eight loads and sixteen KMADA."""
+"""Products of two activations, four products an instruction.
 
+The bytes are multiplied as they are. What the zero points change depends on one operand's row at a time, so it is found
+while that row is packed, and stored behind it. A sum starts from the corrections of its two rows.
+"""
+
+import math
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
@@ -10,6 +15,7 @@ from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS, STORES
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.lowering import lower
+from tinyq.backends.riscv.strips import byte_pattern
 from tinyq.graph import Node
 from tinyq.integers import ceil_div
 from tinyq.ops.product import MatrixProduct
@@ -23,29 +29,49 @@ def product_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, MatrixProduct) or not core.has(Feature.PACKED_SIMD) or op.depth > MOST_DEPTH:
         return
-    if lowered := lower(op.finish):
-        multiply = partial(_multiply, core, lowered[0], ceil_div(op.depth, 2), op.shape[-1], node.output.dtype.itemsize)
-        yield from PackedProduct(node, op, partial(_pack, core), multiply, _TILE).kernels("simd product")
+    if not (lowered := lower(op.finish)):
+        return
+    words = ceil_div(op.depth, 4)
+
+    def pack(lines: Lines) -> Listing:
+        view, other_zero = op.views[lines.operand], op.zero_points[1 - lines.operand]
+        on_words = lines.item_stride == 1 and math.gcd(4, view.offset, *view.strides[:-1]) == 4
+        start = 0 if lines.operand else lines.depth * lines.zero_point * other_zero
+        return _pack(core, lines, on_words and not node.inputs[lines.operand].is_constant, -other_zero, start)
+
+    multiply = partial(_multiply, core, lowered[0], words, op.shape[-1], node.output.dtype.itemsize)
+    yield from PackedProduct(node, op, pack, multiply, _TILE, 4 * words + 4).kernels("simd product")
 
 
 @lru_cache(maxsize=256)
-def _pack(core: Target, lines: Lines) -> Listing:
+def _pack(core: Target, lines: Lines, on_words: bool, factor: int, start: int) -> Listing:
+    """A row is padded to whole words with zeros. Its correction is start + factor * its sum."""
     code = Assembler(core, ["const int8_t *source", "void *target", "int32_t rows"])
     source, target = (Pointer(code, register) for register in code.arguments[:2])
+    ones, multiplier, first = (code.new("li", value) for value in (byte_pattern(1), factor, start))
 
-    def item() -> None:
-        value = code.load("lb", source[0])
-        code.add_constant(value, value, -lines.zero_point)
-        code.store("sh", value, target[0])
+    def word(count: int = 4) -> None:
+        is_whole = on_words and count == 4
+        value = code.load("lw" if is_whole else "lbu", source[0])
+        for lane in range(1, 1 if is_whole else count):
+            item = code.load("lbu", source[lane * lines.item_stride])
+            code.op("insb", value, item, lane)
+            code.release(item)
+        code.op("smaqa", total, value, ones)
+        code.store("sw", value, target[0])
         code.release(value)
-        source.advance(lines.item_stride)
-        target.advance(2)
+        source.advance(count * lines.item_stride)
+        target.advance(4)
 
     with code.countdown(code.arguments[2], "rows", source, target):
-        code.sweep(lines.depth, 2, [target, source], item, 4 * _UNROLL)
-        if lines.depth % 2:
-            code.store("sh", "zero", target[0])
-            target.advance(2)
+        total = code.new("li", 0)
+        code.sweep(lines.depth // 4, 4, [target, source], word, _UNROLL)
+        if lines.depth % 4:
+            word(lines.depth % 4)
+        code.op("mul", total, total, multiplier)
+        code.op("add", total, total, first)
+        code.store("sw", total, target[0])
+        target.advance(4)
         source.advance(lines.line_stride - lines.depth * lines.item_stride)
     return code.finish("pack", f"Packs rows of {lines.depth}")
 
@@ -54,25 +80,31 @@ def _pack(core: Target, lines: Lines) -> Listing:
 def _multiply(core: Target, finish: Recipe, words: int, units: int, output_bytes: int, height: int) -> Listing:
     code = Assembler(core, ["const void *left", "const void *right", "void *output", "int32_t rows"], len(REGISTERS))
     left, right, output = (Pointer(code, register) for register in code.arguments[:3])
-    line, block_end = 4 * words, code.variable(on_stack=True)
+    line, block_end = 4 * words + 4, code.variable(on_stack=True)
 
     def tile(width: int = _TILE) -> None:
-        sums = {(row, column): code.new("li", 0) for row in range(height) for column in range(width)}
+        sums: dict[tuple[int, int], str] = {}
+        starts = [code.load("lw", left[row * line + 4 * words]) for row in range(height)]
+        for column in range(width):
+            correction = code.load("lw", right[column * line + 4 * words])
+            sums |= {(row, column): code.new("add", start, correction) for row, start in enumerate(starts)}
+            code.release(correction)
+        code.release(*starts)
 
         def step() -> None:
             values = [code.load("lw", left[row * line]) for row in range(height)]
             for column in range(width):
                 weights = code.load("lw", right[column * line])
                 for row, value in enumerate(values):
-                    code.op("kmada", sums[row, column], value, weights)
+                    code.op("smaqa", sums[row, column], value, weights)
                 code.release(weights)
             code.release(*values)
             left.advance(4)
             right.advance(4)
 
         code.sweep(words, 4, [left, right], step, _UNROLL if width == _TILE else 1)
-        left.advance(-line)
-        right.advance((width - 1) * line)
+        left.advance(-4 * words)
+        right.advance(width * line - 4 * words)
         constants = {i: code.new("li", each.immediate or 0) for i, each in enumerate(finish.steps) if each.name == "li"}
         for (row, column), total in sums.items():
             result = _finished(code, finish, total, constants)
@@ -88,7 +120,7 @@ def _multiply(core: Target, finish: Recipe, words: int, units: int, output_bytes
         left.advance(height * line)
         right.advance(-units * line)
         output.advance((height - 1) * units * output_bytes)
-    return code.finish("product", f"Multiplies {height} x {2 * words} by {2 * words} x {units}")
+    return code.finish("product", f"Multiplies {height} x {4 * words} by {4 * words} x {units}")
 
 
 def _finished(code: Assembler, finish: Recipe, total: str, constants: dict[int, str]) -> str:

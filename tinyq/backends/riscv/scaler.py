@@ -30,6 +30,8 @@ class Scaler:
         self._clip = instructions.clip_to(scaling.low - offset, scaling.high - offset) if scaling.simd else None
         if scaling.form is not Form.RAW and not self._clip:
             values = {"low": scaling.low - offset, "high": scaling.high - offset}
+        if self._shifts_by_product:
+            values["top_bit"] = -(1 << 31)
         self._layer = {name: code.new("li", value) for name, value in values.items()}
         if zero_point:
             code.op("slli", zero_point, zero_point, 1)
@@ -46,9 +48,7 @@ class Scaler:
         for index, name in enumerate(("right", "left")[: scaling.shift_bytes]):
             own[name] = code.load("lbu", shifts[0][shifts[1] + index])
         if self._shifts_by_product:  # the shift becomes its `away_multiplier`
-            with code.temporary() as top_bit:
-                code.op("li", top_bit, -(1 << 31))
-                code.op("srl", own["right"], top_bit, own["right"])
+            code.op("srl", own["right"], self._layer["top_bit"], own["right"])
             code.op("addi", own["right"], own["right"], 1)
         if not self._has_addend:
             return

@@ -17,6 +17,7 @@ from tinyq.graph import Array
 from tinyq.integers import ceil_div
 
 _FAST_LOOP_INSTRUCTIONS, _SMALL_LOOP_INSTRUCTIONS = 170, 50
+_SHORT_RUN = 24  # pixels, below which a last tile that repeats some of them is a large share of the work
 
 
 def _shapes(constants: Constants, run: int) -> list[tuple[int, int]]:
@@ -25,7 +26,8 @@ def _shapes(constants: Constants, run: int) -> list[tuple[int, int]]:
     if scaling.input_bytes > 1:
         return [(min(run, 2), 4)]
     if run > 2 or (run == 2 and scaling.simd):
-        return [(pixels, 4) for pixels in dict.fromkeys((min(run, 4), min(run, 3)))]
+        pairs = [2] * (scaling.simd and run < _SHORT_RUN and run % 2 == 0 and run % 4 * (run % 3) > 0)
+        return [(pixels, 4) for pixels in dict.fromkeys((min(run, 4), min(run, 3), *pairs))]
     return [(1, 16), (1, 8)] if scaling.simd and len(constants.biases) >= 16 else [(run, 8)]
 
 

@@ -31,7 +31,7 @@ def product_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if isinstance(op, MatrixProduct) and op.depth <= MOST_DEPTH and (lowered := lower(op.finish)):
         shape = ceil_div(op.depth, 2), op.shape[-1], node.output.dtype.itemsize
         product = PackedProduct(
-            node, op, partial(_pack, core), partial(_multiply, core, lowered[0], *shape), _TILE_ROWS
+            node, op, partial(_pack, core), partial(_multiply, core, lowered[0], *shape), _TILE_ROWS, 4 * shape[0]
         )
         with suppress(OutOfRegisters):  # as rows beyond the reach of an offset are
             yield from list(product.kernels("smlad product"))
@@ -39,7 +39,7 @@ def product_kernels(node: Node, core: Target) -> Iterator[Kernel]:
 
 @cache
 def _pack(core: Target, lines: Lines) -> Function:
-    """In the order in which SXTB16 leaves the items of a word."""
+    """As int16 less the zero point, in the order in which SXTB16 leaves the items of a word."""
     asm = ThumbWriter(f"Packs rows of {lines.depth}.", "const int8_t *source", "void *target", "int rows", core=core)
     source, target, rows = asm.arguments
     offsets, stride = asm.constant((-lines.zero_point & 0xFFFF) * 0x10001), lines.item_stride
