@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from tinyq.errors import RequestError
 from tinyq.options import require_choice
-from tinyq.targets import CORTEX_M4, CORTEX_M7, Pipeline, Target
+from tinyq.targets import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, CORTEX_M33, D45, Pipeline, Target
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ _STM32F746 = Chip(
     CORTEX_M7,
     Pipeline.M7,
     f"{_M7_CALIBRATION}; the cost of a cache miss is a guess",
-    "flash, behind 4 KB caches that miss at 16 cycles; the arena is in DTCM",
+    "flash, behind 4 KB caches that miss at 16 cycles, and all RAM as fast as DTCM",
     216_000_000,
     _m7_cache(4, ways=2),
     _m7_cache(4, ways=4),
@@ -92,7 +92,7 @@ _STM32F746 = Chip(
 _STM32H7 = replace(
     _STM32F746,
     name="stm32h7",
-    memory="flash, behind 16 KB caches that miss at 16 cycles; the arena is in DTCM",
+    memory="flash, behind 16 KB caches that miss at 16 cycles, and all RAM as fast as DTCM",
     clock_hz=480_000_000,
     code=_m7_cache(16, ways=2),
     data=_m7_cache(16, ways=4),
@@ -102,10 +102,11 @@ _STM32H7 = replace(
 CHIPS = {chip.name: chip for chip in (_STM32F4, _STM32L4R5, _NRF52840, _STM32F746, _STM32H7)}
 
 _CORE_CALIBRATIONS = {
-    Pipeline.M0PLUS_TABLE: "rough: a table, with a one-cycle multiplier; a chip that waits for flash is slower",
-    Pipeline.M4_TABLE: "rough: a table of cycles; a chip that waits for flash is slower",
-    Pipeline.M7: f"{_M7_CALIBRATION}; a chip that waits for flash is slower",
-    Pipeline.D45: "none: its rules come from compilers' tunings, which disagree; external flash is much slower",
+    CORTEX_M0PLUS.name: "rough: a table, with a one-cycle multiplier; a chip that waits for flash is slower",
+    CORTEX_M4.name: "rough: a table of cycles; a chip that waits for flash is slower",
+    CORTEX_M33.name: "none: the Cortex-M4's table of cycles stands in; a chip that waits for flash is slower",
+    CORTEX_M7.name: f"{_M7_CALIBRATION}; a chip that waits for flash is slower",
+    D45.name: "none: its rules come from compilers' tunings, which disagree; external flash is much slower",
 }
 
 
@@ -117,4 +118,4 @@ def find_chip(name: str) -> Chip:
 def core_alone(target: Target) -> Chip | None:
     """The core with memory that never waits. None if there is no model of its cycles."""
     pipeline = target.pipeline
-    return Chip(target.name, target, pipeline, _CORE_CALIBRATIONS[pipeline]) if pipeline else None
+    return Chip(target.name, target, pipeline, _CORE_CALIBRATIONS.get(target.name, "none")) if pipeline else None

@@ -168,6 +168,7 @@ CORTEX_M33 = Target(
     Feature.DSP,
     (BackEnd.ARM_DSP,),
     "UC_CPU_ARM_CORTEX_M33",
+    pipeline=Pipeline.M4_TABLE,
 )
 CORTEX_M55 = Target(
     "cortex-m55",

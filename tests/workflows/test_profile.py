@@ -81,7 +81,7 @@ def test_portable_c_is_built_for_the_boards_core_and_named_as_such():
         ({"target": "cortex-m7"}, True, False),
         ({"target": "cortex-m0plus"}, True, False),
         ({"target": "rv32imac"}, False, False),
-        ({"board": "mps2-an505"}, False, False),
+        ({"board": "nucleo-l552ze-q"}, True, True),
         ({"board": "hpm6750evk2"}, True, True),
         ({"board": "hpm6750evk2:flash"}, False, False),
     ],
