@@ -59,7 +59,12 @@ class Model:
     def read_samples(self, source: SampleSource) -> Samples:
         if self.listener and is_sound(source):
             return read_clips(source, self.listener)
-        return read_samples(source, [self._with_range(tensor) for tensor in self.graph.inputs])
+        try:
+            return read_samples(source, [self._with_range(tensor) for tensor in self.graph.inputs])
+        except RequestError as error:
+            if self.listener:
+                raise RequestError(f"{error}. This was read as features; give sound as a .wav file") from None
+            raise
 
     def _with_range(self, tensor: Tensor) -> Tensor:
         """A float input borrows the quantization that the model gives it, which tells how to scale pixels."""

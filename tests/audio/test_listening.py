@@ -1,5 +1,6 @@
 """A model behind a front end: NAME_listen, and each command with --audio."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ RECORDINGS = {
     "okay_nabu": ("esphome__okay_nabu_v2", "microwakeword"),
     "yes": ("tensorflow__micro_speech", "micro-speech"),
 }
+TFLITE_MICRO_HOP_CYCLES = 106_235  # docs/audio.md gives the method
 PLACES = [{}, *({"target": target} for target in DISTINCT_TARGETS), {"board": "nucleo-f446re", "emulate": True}]
 
 
@@ -127,6 +129,12 @@ def test_train_learns_words_from_a_folder_and_run_gives_their_accuracy(tmp_path)
     assert after.json["clips"][:2] == ["high/0.wav", "high/1.wav"]
 
 
+def test_training_on_a_device_gives_the_model_that_the_reference_does(tmp_path):
+    model, folder = classifier(tmp_path), two_words(tmp_path / "words", 3)
+    here, there = (tinyq.train(model, folder, audio="micro-speech", epochs=1, target=t) for t in (None, "portable"))
+    assert here.model.data == there.model.data != model.read_bytes()
+
+
 def test_silence_follows_a_short_clip_in_a_folder_with_a_warning(tmp_path):
     model, short = classifier(tmp_path), write_clip(tmp_path / "words" / "short.wav", vowels(900))
     outcome = command("run", model, short.parent, "--audio", "micro-speech", "--json")
@@ -142,6 +150,20 @@ def test_profile_counts_the_stages_and_a_second_of_sound(tmp_path):
     assert max(cycles, key=lambda kind: cycles[kind] or 0) == "RFFT"
     assert sum(filter(None, cycles.values())) == found["cycles"] > found["hop_cycles"]
     assert found["cycles_per_second"] == 50 * (found["cycles"] + found["hop_cycles"])
+    assert found["hop_cycles"] < TFLITE_MICRO_HOP_CYCLES / 2.5
+
+
+@pytest.mark.parametrize("hop", [8, 320])
+def test_profile_says_when_a_chip_cannot_keep_up(tmp_path, hop):
+    (tmp_path / "own.toml").write_text(f'version = 1\nfeatures = "micro-speech"\nhop_samples = {hop}')
+    out = command("profile", classifier(tmp_path), "--audio", tmp_path / "own.toml", "--chip", "nrf52840").out
+    assert ("sound would be lost" in out) == (hop == 8)
+
+
+def test_all_the_code_of_a_hop_goes_where_the_user_places_it(tmp_path):
+    source = tinyq.convert(classifier(tmp_path), audio="micro-speech", name="m").files["m.c"]
+    for function in ("features", "move_bytes", "recall", "listen"):
+        assert re.search(rf"^M_CODE_ATTRIBUTE [a-z ]+ m_{function}\(", source, re.M)
 
 
 @pytest.mark.parametrize(
@@ -153,12 +175,14 @@ def test_profile_counts_the_stages_and_a_second_of_sound(tmp_path):
         ((1, 5, 40), "clip.wav", None, "add --audio"),
         ((1, 5, 40), ".", None, "add --audio"),
         ((1, 5, 40), "memo.m4a", "micro-speech", "save it again as a WAV file"),
+        ((1, 5, 40), "pcm.raw", "micro-speech", "read as features; give sound as a .wav file"),
         ((1, 5, 40), "broken", "micro-speech", "a.wav: cannot be read as sound"),
     ],
 )
 def test_what_cannot_be_heard_is_refused_with_the_cause(tmp_path, shape, clip, audio, message):
     write_clip(tmp_path / "clip.wav", vowels())
     write_clip(tmp_path / "broken" / "a.wav", vowels()).write_bytes(b"RIFF")
+    vowels(901).tofile(tmp_path / "pcm.raw")
     (tmp_path / "memo.m4a").write_bytes(b"\0\0\0\x20ftypM4A ")
     outcome = command("run", classifier(tmp_path, shape), tmp_path / clip, *(["--audio", audio] if audio else []))
     assert outcome.status == 2

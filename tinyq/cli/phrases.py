@@ -110,6 +110,8 @@ def profile(found: Profile) -> Facts:
         share = f", {found.cycles_per_second / hz:.1%} of the time" if (hz := found.device.clock_hz) else ""
         hop = f"; a hop without the model takes {found.hop_cycles:,}" if found.hop_cycles else ""
         notes.insert(0, ("Listening", f"{found.cycles_per_second:,} cycles for a second of sound{share}{hop}"))
+        if hz and found.cycles_per_second > hz:
+            notes.insert(1, ("Too slow", "sound would be lost; use a faster chip, or a recipe with more stride_hops"))
     if found.cycles and (waits := found.flash_wait_cycles) is not None:
         notes.insert(0, ("Flash waits", f"{waits:,} of those cycles ({waits / found.cycles:.1%})"))
     return [

@@ -25,7 +25,7 @@ void {name}_recall(const void *state, {element} *input);
 
 def listen_definitions(interface: Interface, listener: Listener) -> str:
     name, macro, element = interface.name, interface.macro, c_type(listener.input.dtype)
-    rows, width = listener.queue.shape
+    placed, (rows, width) = f"{macro}_CODE_ATTRIBUTE", listener.queue.shape
     row_bytes = listener.queue.nbytes // rows
     queue, counters = (interface.state_places[tensor].offset for tensor in (listener.queue, listener.counters))
     if listener.recipe.channels_first:
@@ -37,7 +37,7 @@ def listen_definitions(interface: Interface, listener: Listener) -> str:
     {name}_move_bytes(input, queue + oldest * {width}, ({rows} - oldest) * {row_bytes});
     {name}_move_bytes(input + ({rows} - oldest) * {width}, queue, oldest * {row_bytes});"""
     return f"""
-static void {name}_move_bytes(void *destination, const void *source, int32_t count) {{
+{placed} static void {name}_move_bytes(void *destination, const void *source, int32_t count) {{
     uint8_t *to = (uint8_t *)destination;
     const uint8_t *from = (const uint8_t *)source;
 #ifdef __GNUC__
@@ -51,13 +51,13 @@ static void {name}_move_bytes(void *destination, const void *source, int32_t cou
     while (count--) *to++ = *from++;
 }}
 
-void {name}_recall(const void *state, {element} *input) {{
+{placed} void {name}_recall(const void *state, {element} *input) {{
     const {element} *const queue = (const {element} *)(const void *)((const uint8_t *)state + {queue});
     const int32_t oldest = ((const int32_t *)(const void *)((const uint8_t *)state + {counters}))[1];
 {recall}
 }}
 
-int {name}_listen(void *arena, void *state, const int16_t *samples) {{
+{placed} int {name}_listen(void *arena, void *state, const int16_t *samples) {{
     int32_t *const hops_left = (int32_t *)(void *)((uint8_t *)state + {counters}), *const oldest = hops_left + 1;
     {name}_move_bytes({name}_features_input0(arena), samples, 2 * {macro}_HOP_SAMPLES);
     {name}_features(arena, state);

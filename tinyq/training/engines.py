@@ -37,7 +37,9 @@ class ReferenceEngine:
 class DeviceEngine:
     def __init__(self, device: Device, program: Program, state: State) -> None:
         self.description = device.info.description
-        self._device, self._routine, self._places = device, program.routines["train"], program.state_places
+        self._device, self._routine = device, program.routines["train"]
+        # The program may have other state, such as an audio front end's.
+        self._places = {tensor: place for tensor, place in program.state_places.items() if tensor in state}
         for tensor, place in self._places.items():
             device.write(place, state[tensor].tobytes())
 

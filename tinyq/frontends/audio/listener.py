@@ -80,7 +80,10 @@ def build_listener(recipe: Recipe, model: Graph, first_layer: int) -> Listener:
     if len(model.inputs) > 1:
         raise RequestError(f"an audio front end fills one input, and this model has {len(model.inputs)}")
     if tensor.dtype.kind != "f" and not tensor.quantization:
-        raise RequestError(f"the model's {tensor.dtype} input has no scale, so features cannot be stored in it")
+        remedy = "if it takes samples and makes its own features, leave out --audio"
+        raise RequestError(
+            f"the model's {tensor.dtype} input has no scale, so features cannot be stored in it; {remedy}"
+        )
     front_end = build_front_end(recipe, tensor, first_layer)
     rows = _rows_of(tensor, front_end.row.size, recipe.channels_first)
     if model.state and recipe.stride_hops not in (None, rows):
