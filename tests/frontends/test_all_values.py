@@ -18,7 +18,8 @@ FIXED_OUTPUTS = {
     ("TANH", "int16"): (2.0**-15, 0),
 }
 UNARY = [
-    *((kind, "int8") for kind in ("ELU", "HARD_SWISH", "RSQRT", "GELU", "EXP", "LOG")),
+    *((kind, "int8") for kind in ("ELU", "HARD_SWISH", "RSQRT", "SQRT", "GELU", "EXP", "LOG")),
+    *((kind, "int16") for kind in ("SQRT", "GELU", "EXP", "LOG")),
     *(
         (kind, type)
         for kind in ("RELU", "RELU6", "LEAKY_RELU", "ABS", "LOGISTIC", "TANH", "QUANTIZE")
@@ -26,7 +27,11 @@ UNARY = [
     ),
 ]
 # tflite-runtime has EXP, but overflows an int32 where the result is large.
-MISSING = {"tflm": ("GELU", "EXP", "LOG"), "litert": (), "tflite-runtime": ("ELU", "EXP", "LOG")}
+MISSING = {
+    "tflm": ("SQRT", "GELU", "EXP", "LOG"),
+    "litert": (),
+    "tflite-runtime": ("ELU", "SQRT", "EXP", "LOG", ("GELU", "int16")),
+}
 BINARY = [
     *((kind, "int8") for kind in ("SQUARED_DIFFERENCE", "PRELU")),
     *((kind, type) for kind in ("ADD", "SUB", "MUL") for type in ("int8", "int16")),
@@ -36,17 +41,19 @@ BINARY = [
 def unary_cases():
     for rounding, missing in MISSING.items():
         marks = TFLITE_RUNTIME.marks if rounding == "tflite-runtime" else ()
-        yield from (pytest.param(kind, type, rounding, marks=marks) for kind, type in UNARY if kind not in missing)
+        present = (pair for pair in UNARY if pair not in missing and pair[0] not in missing)
+        yield from (pytest.param(*pair, rounding, marks=marks) for pair in present)
 
 
 @pytest.mark.parametrize(("kind", "type", "rounding"), list(unary_cases()))
 def test_unary(kind, type, rounding):
     rng, model = np.random.default_rng(1), ModelBuilder()
-    values = ALL_BYTES if type == "int8" else ALL_WORDS
+    values = ALL_BYTES if type == "int8" else ALL_WORDS[ALL_WORDS >= 0] if kind == "SQRT" else ALL_WORDS
     outputs = []
     for _ in range(60 if type == "int8" else 4):
         scale, zero = quantization(rng, type)
-        x = model.input(values.shape, type, scale * rng.choice([0.2, 1, 1, 4]), -128 if kind == "RSQRT" else zero)
+        zero = -128 if "SQRT" in kind and type == "int8" else zero
+        x = model.input(values.shape, type, scale * rng.choice([0.2, 1, 1, 4]), zero)
         y = model.tensor(x.shape, type, *FIXED_OUTPUTS.get((kind, type), quantization(rng, type)))
         options = {"LEAKY_RELU": {"alpha": rng.uniform(0, 1)}, "GELU": {"approximate": bool(rng.integers(2))}}
         outputs.append(model.op(kind, [x], y, **options.get(kind, {})))

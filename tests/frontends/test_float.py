@@ -12,6 +12,7 @@ from tests.support.composite_cases import batch_matmul, lstm, transpose_convolut
 from tests.support.elementwise_cases import unary
 from tests.support.interpreters import INTERPRETERS, assert_matches_interpreter
 from tests.support.layers import case, convolution, dense, depthwise, source
+from tests.support.needs import need_module
 from tinyq.cli.main import dispatch
 from tinyq.errors import ModelWarning
 from tinyq.model import model_from_bytes
@@ -179,6 +180,27 @@ def test_weights_that_tflite_micro_compressed(rng, type, bits):
         return weights, np.take_along_axis(np.broadcast_to(tables, (6, tables.shape[1])), indices, axis=1)
 
     with_weights(rng, type, compress)
+
+
+@pytest.mark.filterwarnings("ignore:Compression of")
+@pytest.mark.parametrize(("type", "bits"), [("int8", 1), ("int8", 3), ("int8", 7), ("int16", 4), ("float32", 5)])
+def test_weights_that_its_own_tool_put_behind_decode_operators(rng, type, bits):
+    need_module("tflite_micro")
+    from tflite_micro import compression
+
+    m, wanted = ModelBuilder(), compression.SpecBuilder()
+    x = depthwise(m, rng, convolution(m, rng, source(m, rng, (1, 4, 4, 3), type), 5, 3))
+    y = dense(m, rng, x, 2, depth=80, per_channel=False)
+    modes = *map(compression.spec.PerChannel, (0, 3)), compression.spec.PerTensor()
+    for (_, (_, weights, _), *_), mode in zip(m.operators, modes, strict=True):
+        weights.data = rng.choice(weights.data.flat[: 2**bits], weights.shape)
+        wanted.add_tensor(0, weights.index).with_lut(bits, mode)
+    data, samples = m.finish(y), random_values(rng, (3, 1, 4, 4, 3), type)
+    plain, packed = (model_from_bytes("m", bytes(own)) for own in (data, compression.compress(data, wanted.build())))
+    assert [layer.kind for layer in packed.layers].count("TFLM_DECODE") == 3
+    np.testing.assert_array_equal(packed.run(samples), plain.run(samples))
+    with pytest.raises(tinyq.Error, match=r"method 2.*\n.*before it was compressed"):
+        model_from_bytes("m", packed.data.replace(bytes([0, 1, 0, 0, 1, bits]), bytes([2, 1, 0, 0, 1, bits])))
 
 
 def test_a_newer_operator_version_is_taken_with_a_warning(tmp_path, capsys):

@@ -267,7 +267,7 @@ def test_every_operator_has_a_case():
     cases = [*CASES.values(), *CONTROL_CASES, *IN_TFLITE_MICRO, *ONLY_IN_LITERT]
     covered = {layer.kind for case in cases for layer in import_model(case.model()).layers}
     assert set(LOWERINGS) - covered == {
-        *("BROADCAST_ARGS", "COMPLEX_ABS", "DENSIFY", "IMAG", "REAL", "RFFT2D"),
+        *("BROADCAST_ARGS", "COMPLEX_ABS", "DENSIFY", "IMAG", "REAL", "RFFT2D", "TFLM_DECODE"),
         "GELU",
         "REDUCE_PROD",
         "RELU_N1_TO_1",

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.support.builder import Case, random_values
+from tests.support.builder import INT32, Case, random_values
 from tests.support.elementwise_cases import unary
 from tests.support.layers import case, move
 
@@ -67,6 +67,20 @@ def any_and_all(m, rng, x):
     return [move(m, rng, flags, kind, (x.shape[0],), [1]) for kind in ("REDUCE_ANY", "REDUCE_ALL")]
 
 
+def counting(m, rng, x):
+    """What a mask's length or a signal's padding is worked out with."""
+    x = m.op("FLOOR_MOD", [x, m.constant(-50)], m.like(x))
+    pieces = [m.like(x, (rows, x.shape[1])) for rows in (0, x.shape[0])]
+    pieces = m.op("SPLIT_V", [x, m.constant([0, -1]), m.constant(0)], pieces, num_splits=2)
+    x = m.op("CONCATENATION", pieces, m.like(x), axis=0)
+    best = move(m, rng, x, "ARG_MAX", x.shape[:1], 1, output_type=INT32)
+    return [best, move(m, rng, x, "SUM", x.shape[1:], [0]), *(unary(m, rng, x, kind) for kind in ("NEG", "ABS"))]
+
+
+def wide_curves(m, rng, x):
+    return [unary(m, rng, unary(m, rng, x, "ABS"), kind) for kind in ("SQRT", "LOG", "EXP")]
+
+
 def update(m, rng, x, shape, start):
     block = m.input(shape, x.type, x.scale, x.zero)
     return m.op("DYNAMIC_UPDATE_SLICE", [x, block, m.constant(start)], m.like(x))
@@ -119,6 +133,8 @@ ONLY_IN_LITERT = [
     case("range", shifted_range, (4,), 9, -2, -3, input_type="int32"),
     case("range_float", shifted_range, (9,), 0.1, 0.95, 0.1, input_type="float32"),
     case("any_and_all", any_and_all, (9, 2), input_type="float32"),
+    case("counting", counting, (3, 7), input_type="int32"),
+    case("curves_int16", wide_curves, (40,), input_type="int16"),
     Case("detector", detector),
     Case("detector_two_classes", partial(detector, max_classes_per_detection=2, max_detections=3, type="float32")),
     Case("detector_uint8", partial(detector, type="uint8", nms_score_threshold=0.97)),

@@ -1,4 +1,4 @@
-"""The custom operators that tflite-micro has, and their options: its signal library, and the end of a detector."""
+"""The custom operators that tflite-micro has, and their options: signals, detection and compressed weights."""
 
 import struct
 
@@ -27,11 +27,12 @@ SIGNAL_OPTIONS = {
 }
 
 
-DETECTION = "TFLite_Detection_PostProcess"
+DECODE, DETECTION = "TFLM_DECODE", "TFLite_Detection_PostProcess"
 _FLOATS = ("nms_score_threshold", "nms_iou_threshold", "y_scale", "x_scale", "h_scale", "w_scale")
 _DEFAULTS = {"detections_per_class": 100, "use_regular_nms": 0}
 CUSTOM_OPTIONS = SIGNAL_OPTIONS | {
-    DETECTION: ("num_classes", "max_detections", "max_classes_per_detection", *_FLOATS, *_DEFAULTS)
+    DECODE: (),
+    DETECTION: ("num_classes", "max_detections", "max_classes_per_detection", *_FLOATS, *_DEFAULTS),
 }
 
 

@@ -40,10 +40,14 @@ class Sparsity:
 
 @dataclass(frozen=True)
 class Palette:
-    """tflite-micro's compression: the data is indices of so many bits into these values, a run for each scale."""
+    """tflite-micro's compression: the data is indices of so many bits into these values.
+
+    They are a run for each scale of the tensor, unless `runs` gives another count and the axis that they go along.
+    """
 
     bits: int
     values: memoryview
+    runs: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

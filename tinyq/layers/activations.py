@@ -35,13 +35,13 @@ _COARSE_WARNING = (
 )
 
 
-def unary(of_float: Unary, quantized: Quantized | None = None) -> UnaryLayer:
-    """Makes a layer from a float32 function and, if it has one, its integer form."""
+def unary(plain: Unary, quantized: Quantized | None = None) -> UnaryLayer:
+    """Makes a layer from a function of float32 or plain int32 and, if it has one, its quantized form."""
 
     def layer(b: Builder, source: Tensor, wanted: Output) -> Tensor:
         output = b.output(wanted, source.shape, source)
-        if quantized is None or source.dtype == np.float32:
-            return b.map(of_float, [source], output)
+        if quantized is None or source.dtype in (np.float32, np.int32):
+            return b.map(plain, [source], output)
         require_symmetric(source, output)
         return quantized(b, source, output)
 
@@ -76,6 +76,10 @@ def leaky_relu(b: Builder, source: Tensor, wanted: Output, *, alpha: float) -> T
         return stored(select(value < 0, 0 - below if alpha < 0 else below, above), output)
 
     return b.map(leaky, [source], output, Leak(alpha))
+
+
+def _negated(x: Expr) -> Expr:
+    return float_math.negative(x) if x.dtype.kind == "f" else (0 - x.cast(np.uint32)).cast(np.int32)
 
 
 def _absolute(b: Builder, source: Tensor, output: Tensor) -> Tensor:
@@ -117,5 +121,6 @@ def _hard_swish(b: Builder, source: Tensor, output: Tensor) -> Tensor:
 relu = unary(lambda x: maximum(x, 0), partial(_rectifier, activation="RELU"))
 relu6 = unary(lambda x: clamp(x, 0, 6), partial(_rectifier, activation="RELU6"))
 relu_n1_to_1 = unary(lambda x: clamp(x, -1, 1), partial(_rectifier, activation="RELU_N1_TO_1"))
-absolute = unary(float_math.absolute, _absolute)
+negate = unary(_negated)
+absolute = unary(lambda x: float_math.absolute(x) if x.dtype.kind == "f" else maximum(x, _negated(x)), _absolute)
 hard_swish = unary(lambda x: x * clamp(x + 3, 0, 6) / 6, _hard_swish)

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tinyq.formula import float_math
-from tinyq.formula.expression import Expr, Formula, select
+from tinyq.formula.expression import Expr, Formula, maximum, minimum, select
 from tinyq.formula.fixed_point import doubling_high_multiply, inverse_square_root, rounding_shift, scale_fixed
 from tinyq.formula.interpolation import interpolate, interpolation_table
 from tinyq.formula.sigmoid import logistic_int16, logistic_q4, tanh_int16, tanh_q4
@@ -16,6 +16,7 @@ from tinyq.layers.activations import Unary, UnaryLayer, unary
 from tinyq.layers.blockers import CALIBRATE, require
 from tinyq.layers.builder import Builder, Output
 from tinyq.layers.scaling import (
+    centred,
     checked_multiplier,
     float32,
     require_output_scale,
@@ -49,43 +50,61 @@ def _emit_real_table(b: Builder, source: Tensor, output: Tensor, results: Array)
     return _emit_table(b, source, output, np.array(values))
 
 
+def _emit_curve(b: Builder, source: Tensor, output: Tensor, curve: Callable[[Array], Array]) -> Tensor:
+    """From a function of real values: a table of all int8s, or one that int16s interpolate in."""
+    if source.dtype == np.int8:
+        return _emit_real_table(b, source, output, curve(_real_values(source)))
+    span, output_span = (scale_and_zero(tensor)[0] * 65535 for tensor in (source, output))
+    lowest = -32768 * scale_and_zero(output)[0]
+
+    def finite(x: Array) -> Array:
+        return np.nan_to_num(curve(x), nan=lowest, neginf=lowest).clip(max=output_span * 2.0**40)
+
+    with np.errstate(all="ignore"):
+        table = interpolation_table(finite, span, 0, np.float32, output_span)
+    return b.map(lambda x: interpolate(table, x.cast(np.int32)), [source], output)
+
+
 def _tabulate(b: Builder, source: Tensor, output: Tensor, function: Unary) -> Tensor:
-    """Dequantizes, applies a float32 function and quantizes again, for each of the 256 inputs."""
-    return _emit_real_table(b, source, output, *Formula.of(function, x=np.float32).evaluate(_real_values(source)))
+    formula = Formula.of(function, x=np.float32)
+    return _emit_curve(b, source, output, lambda x: formula.evaluate(x.astype(np.float32))[0])
 
 
 def tabulated(function: Unary) -> UnaryLayer:
-    """Makes a layer of float32 or int8 from any float32 function."""
+    """Makes a layer of float32, int8 or int16 from any float32 function."""
     return unary(function, partial(_tabulate, function=function))
 
 
+def _gelu_by_erfc(values: Array) -> Array:
+    x = values.astype(np.float32).clip(-1e30, 1e30)
+    return x * np.float32(0.5) * np.array([math.erfc(value) for value in x * np.float32(-math.sqrt(0.5))], np.float32)
+
+
+def _gelu_by_tanh(x: Expr) -> Expr:
+    return x * 0.5 * (float_math.tanh((x + x * 0.044715 * x * x) * math.sqrt(2 / math.pi)) + 1)
+
+
 def gelu(b: Builder, source: Tensor, wanted: Output, *, approximate: bool = False) -> Tensor:
-    if source.dtype == np.float32:
-        return unary(partial(float_math.gelu, approximate="tanh" if approximate else "none"))(b, source, wanted)
-    x = _real_values(source).astype(np.float64).clip(-1e30, 1e30)
-    if approximate:
-        gates = 1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))
-    else:
-        gates = np.array([math.erfc(-value / math.sqrt(2)) for value in x])
-    return _emit_real_table(b, source, b.output(wanted, source.shape, source), (x * gates / 2).astype(np.float32))
+    table = partial(_tabulate, function=_gelu_by_tanh) if approximate else partial(_emit_curve, curve=_gelu_by_erfc)
+    return unary(partial(float_math.gelu, approximate="tanh" if approximate else "none"), table)(b, source, wanted)
 
 
-def _interpolated_rsqrt(b: Builder, source: Tensor, output: Tensor) -> Tensor:
-    (scale, _), (output_scale, _) = scale_and_zero(source), scale_and_zero(output)
+def _square_root(b: Builder, source: Tensor, output: Tensor) -> Tensor:
+    """LiteRT rounds this one down. It fails on a negative input, which here counts as zero."""
 
-    def root(x: Array) -> Array:
-        return np.where(x > 0, np.float32(1) / np.sqrt(np.where(x > 0, x, 1), dtype=np.float32), 32767 * output_scale)
+    def root(x: Expr) -> Expr:
+        real = maximum(centred(x, source), 0).cast(np.float32) * scale_and_zero(source)[0]
+        return stored(minimum(float_math.sqrt(real) / scale_and_zero(output)[0], 2.0**17).cast(np.int32), output)
 
-    with np.errstate(all="ignore"):
-        table = interpolation_table(root, scale * 65535, 0, np.float32, output_scale * 65535)
-    return b.map(lambda x: interpolate(table, x.cast(np.int32)), [source], output)
+    return b.map(root, [source], output)
 
 
 def _rsqrt(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     """The interpreters fail on a negative input, which here gives the highest value, as zero does."""
     (scale, zero), (output_scale, output_zero) = scale_and_zero(source), scale_and_zero(output)
     if source.dtype == np.int16 and b.rounding.float_sigmoids:
-        return _interpolated_rsqrt(b, source, output)
+        highest = 32767 * output_scale
+        return _tabulate(b, source, output, lambda x: select(x > 0, 1 / float_math.sqrt(x), highest))
     real = float32 if b.rounding.float32_ratios else float
     product = real(real(math.sqrt(scale)) * output_scale)
     multiplier, exponent = checked_multiplier(1 / product if product else math.inf)
@@ -164,3 +183,4 @@ logistic = unary(float_logistic, _logistic)
 tanh = unary(float_math.tanh, _tanh)
 elu = unary(float_math.elu, partial(_tabulate, function=lambda x: select(x < 0, float_math.exp(x) - 1, x)))
 rsqrt = unary(lambda x: 1 / float_math.sqrt(x), _rsqrt)
+square_root = unary(float_math.sqrt, _square_root)

@@ -50,7 +50,7 @@ def reduce_sum(
 ) -> Tensor:
     source, blocks, shape = reduced_blocks(b, source, axes, keep_dims)
     output, count = b.output(wanted, shape, source), blocks[1]
-    if source.dtype == np.float32:
+    if source.dtype in (np.float32, np.int32):
         sums = b.emit(Sum(*blocks), [source], b.temporary_like("sum", output.shape, source) if mean else output)
         return b.map(lambda total: total / count, [sums], output) if mean else sums
     scale, zero = scale_and_zero(source)

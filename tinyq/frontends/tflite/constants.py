@@ -37,7 +37,10 @@ def _plain(entry: FileTensor, data: memoryview, dtype: np.dtype, count: int) -> 
 
 
 def _from_palette(entry: FileTensor, palette: Palette, dtype: np.dtype, axis: int) -> Array:
-    count, bits, channels = math.prod(entry.shape), palette.bits, max(len(entry.scales), 1)
+    count, bits = math.prod(entry.shape), palette.bits
+    channels, axis = palette.runs or (max(len(entry.scales), 1), axis)
+    fits = channels == 1 or (channels,) == entry.shape[axis : axis + 1]
+    require(fits, "a compressed constant has one table, or one for each channel", f"{channels} on axis {axis}")
     fits = 0 < bits <= 8 and count * bits <= 8 * len(entry.data)
     require(fits, f"a compressed constant has {count} indices of 1 to 8 bits", f"{len(entry.data)} bytes of {bits}")
     digits = np.unpackbits(np.frombuffer(entry.data, np.uint8), count=count * bits).reshape(count, bits)

@@ -1,11 +1,13 @@
-"""Weights that are stored small, but used as float32: those of a hybrid (dynamic-range) model, and sparse ones."""
+"""Weights that are stored small and expanded at conversion: hybrid (dynamic-range), sparse and compressed ones."""
 
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from tinyq.formats.tflite_file import Palette
 from tinyq.frontends.tflite.scope import Operands, Scope
+from tinyq.frontends.tflite.tensors import declared_tensor
 from tinyq.graph import Array, Tensor, constant
 from tinyq.layers import conversions
 from tinyq.layers.blockers import QUANTIZE_FULLY, Refusal, require
@@ -15,6 +17,8 @@ _WARNING = (
     "the integer weights of a hybrid (dynamic-range) layer were expanded, and it runs in float32. LiteRT also rounds "
     "such a layer's input to 8 bits, so its results differ a little. A full-integer model is smaller and faster"
 )
+_DECODE_HEADER_BYTES = 16
+_UNCOMPRESSED = "give the model from before it was compressed"
 
 
 def _real_weights(scope: Scope, index: int, is_hybrid: bool) -> Tensor:
@@ -74,3 +78,26 @@ def densify(b: Builder, o: Operands) -> Tensor:
     source = o.input(0)
     values = known_values(source, "sparse weights", source.shape, source.dtype.name)
     return with_value(b.output(o.wanted(), source.shape, source), values)
+
+
+def _decoded(o: Operands, position: int) -> Tensor:
+    """A TFLM_DECODE's inputs are pairs: packed indices, then a header and the tables that they index."""
+    indices, details = (o.scope.subgraph.tensors[index].data for index in o.operator.inputs[2 * position :][:2])
+    is_whole = len(indices) and len(details) > _DECODE_HEADER_BYTES
+    require(is_whole, "compressed weights have constant indices, a header and a table", "less")
+    method, version, _, _, table_version, axis_and_bits, length = details[:7]
+    is_table = (method, version, table_version) == (0, 1, 1)
+    require(is_table, "weights are compressed by look-up tables", f"method {method}, version {version}", _UNCOMPRESSED)
+    index, tables = o.output_index(position), details[_DECODE_HEADER_BYTES:]
+    runs = len(tables) // o.scope.declared(index).dtype.itemsize // max(length, 1), axis_and_bits >> 4
+    palette = Palette(axis_and_bits & 7, tables, runs)
+    entry = replace(o.scope.subgraph.tensors[index], data=indices, palette=palette)
+    return declared_tensor(entry, index, o.scope.index == 0)
+
+
+def decode(b: Builder, o: Operands) -> list[Tensor]:
+    """The file decodes shared weights again for each layer that reads them."""
+    return [
+        b.shared(o.input(2 * position + 1), o.operator.inputs[2 * position], partial(_decoded, o, position))
+        for position in range(len(o.operator.outputs))
+    ]

@@ -73,13 +73,21 @@ def expand_dims(b: Builder, o: Operands) -> Tensor:
     return _reshaped(b, o, source, (*source.shape[:axis], 1, *source.shape[axis:]))
 
 
+def _nothing(b: Builder, shape: Sequence[int], like: Tensor) -> Tensor:
+    """An empty tensor, which only a concatenation takes."""
+    return b.constant("nothing", np.zeros(shape, like.dtype), like.quantization)
+
+
 def _pieces(b: Builder, o: Operands, source: Tensor, axis: int, sizes: list[int], keep: bool = True) -> list[Tensor]:
-    fits = min(sizes) > 0 and sum(sizes) == source.shape[axis]
+    fits = min(sizes) >= 0 and sum(sizes) == source.shape[axis]
     require(fits, f"the pieces make up an axis of {source.shape[axis]}", list(sizes[:8]))
     pieces = []
     for position, (size, end) in enumerate(zip(sizes, accumulate(sizes), strict=True)):
-        output = b.output(o.wanted(position), with_axis(source.shape, axis, *[size] * keep), source)
-        pieces.append(b.slice(source, {axis: range(end - size, end)}, output))
+        shape = with_axis(source.shape, axis, *[size] * keep)
+        if size:
+            pieces.append(b.slice(source, {axis: range(end - size, end)}, b.output(o.wanted(position), shape, source)))
+        else:
+            pieces.append(_nothing(b, shape, source))
     return pieces
 
 
@@ -112,7 +120,7 @@ def plain_slice(b: Builder, o: Operands) -> Tensor:
         require(0 <= begin <= end <= source.shape[axis], f"a slice lies within {source.shape[axis]}", f"{begin}:{end}")
         ranges[axis] = range(begin, end)
     if not all(ranges.values()):  # as what a loop has collected before its first trip
-        return b.constant("nothing", np.zeros(tuple(map(len, ranges.values())), source.dtype), source.quantization)
+        return _nothing(b, tuple(map(len, ranges.values())), source)
     return b.slice(source, ranges, b.output(o.wanted(), map(len, ranges.values()), source))
 
 

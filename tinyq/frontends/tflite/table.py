@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tinyq.formats.tflite_custom import DETECTION
+from tinyq.formats.tflite_custom import DECODE, DETECTION
 from tinyq.formula import float_math
 from tinyq.formula.expression import Expr
 from tinyq.frontends.tflite import adapters, complex_numbers, control, hybrid, shapes, signal, variables
@@ -45,7 +45,7 @@ _INT64 = ("int64",)
 _COMPLEX = ("complex64",)
 _NEAREST_END = "an index outside the axis, if computed at run time, gives its nearest end"
 _COMPARABLE = ("int8", "int32", "int64", "float32")
-_AS_LITERT = "int8 as LiteRT has it; tflite-micro has only float32"
+_AS_LITERT = "integers as LiteRT has them; tflite-micro has only float32"
 
 
 @dataclass(frozen=True)
@@ -89,13 +89,13 @@ LOWERINGS: dict[str, Lowering] = {
     "AVERAGE_POOL_2D": Lowering(adapters.pool, _REAL),
     "MAX_POOL_2D": Lowering(adapters.pool, _REAL),
     "MEAN": Lowering(_call(reductions.reduce_sum, "axes", mean=True), _REAL),
-    "SUM": Lowering(_call(reductions.reduce_sum, "axes"), _REAL),
+    "SUM": Lowering(_call(reductions.reduce_sum, "axes"), _NUMERIC),
     "REDUCE_MAX": Lowering(_call(reductions.reduce_max, "axes"), _NUMERIC),
     "REDUCE_MIN": Lowering(_call(reductions.reduce_max, "axes", least=True), _NUMERIC),
     "REDUCE_ANY": Lowering(_call(reductions.reduce_max, "axes"), _BOOL),
     "REDUCE_ALL": Lowering(_call(reductions.reduce_max, "axes", least=True), _BOOL),
-    "ARG_MAX": Lowering(_call(reductions.arg_max, "axes"), _REAL),
-    "ARG_MIN": Lowering(_call(reductions.arg_max, "axes", least=True), _REAL),
+    "ARG_MAX": Lowering(_call(reductions.arg_max, "axes"), _NUMERIC),
+    "ARG_MIN": Lowering(_call(reductions.arg_max, "axes", least=True), _NUMERIC),
     "L2_NORMALIZATION": Lowering(
         _call(reductions.l2_normalization), _INT8_OR_FLOAT, "at most 8,192 int8s along the last axis"
     ),
@@ -137,15 +137,15 @@ LOWERINGS: dict[str, Lowering] = {
     "LOGISTIC": Lowering(_call(curves.logistic), _REAL),
     "TANH": Lowering(_call(curves.tanh), _REAL),
     "GELU": Lowering(
-        _call(curves.gelu), _INT8_OR_FLOAT, "int8 as LiteRT has it; float32 [to a tolerance](exactness.md#tolerances)"
+        _call(curves.gelu), _REAL, "integers as LiteRT has them; float32 [to a tolerance](exactness.md#tolerances)"
     ),
-    "ABS": Lowering(_call(activations.absolute), _REAL),
+    "ABS": Lowering(_call(activations.absolute), _NUMERIC),
     "RSQRT": Lowering(_call(curves.rsqrt), _REAL, "a negative integer gives the highest value"),
-    "SQRT": Lowering(_call(unary(float_math.sqrt)), _FLOAT),
+    "SQRT": Lowering(_call(curves.square_root), _REAL, _AS_LITERT),
     "SQUARE": Lowering(_call(unary(lambda x: x * x)), _FLOAT),
-    "NEG": Lowering(_call(unary(float_math.negative)), _FLOAT),
-    "EXP": Lowering(_call(curves.tabulated(float_math.exp)), _INT8_OR_FLOAT, _AS_LITERT),
-    "LOG": Lowering(_call(curves.tabulated(float_math.log)), _INT8_OR_FLOAT, _AS_LITERT),
+    "NEG": Lowering(_call(activations.negate), ("int32", "float32")),
+    "EXP": Lowering(_call(curves.tabulated(float_math.exp)), _REAL, _AS_LITERT),
+    "LOG": Lowering(_call(curves.tabulated(float_math.log)), _REAL, _AS_LITERT),
     "FLOOR": Lowering(_call(unary(float_math.floor)), _FLOAT),
     "CEIL": Lowering(_call(unary(float_math.ceiling)), _FLOAT),
     "ROUND": Lowering(_call(unary(float_math.nearest_even)), _FLOAT),
@@ -169,6 +169,7 @@ LOWERINGS: dict[str, Lowering] = {
         hybrid.dequantize, ("int8", "uint8", "int16", *PACKED), "a constant is expanded at conversion"
     ),
     "DENSIFY": Lowering(hybrid.densify, limits="expanded at conversion"),
+    DECODE: Lowering(hybrid.decode, limits="look-up tables; expanded at conversion"),
     "CAST": Lowering(adapters.cast, ("uint8", "uint32", *_MOVABLE)),
     "RESHAPE": Lowering(shapes.reshape, _MOVABLE + _COMPLEX),
     "SQUEEZE": Lowering(shapes.squeeze, _MOVABLE + _COMPLEX),
