@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tinyq.devices.board.catalog import Board
 from tinyq.devices.board.channel import Channel
-from tinyq.devices.board.emulators import START_TIMEOUT_S, Emulation, emulate_board
+from tinyq.devices.board.emulators import Emulation, emulate_board
 from tinyq.devices.board.firmware import Firmware, build_firmware
 from tinyq.devices.board.link import SerialLink
 from tinyq.devices.board.monitor import BoardDevice, Hello, describe_silence, handshake
@@ -17,6 +17,7 @@ from tinyq.errors import RequestError, ToolError
 from tinyq.payload import Payload
 
 PROBE_TIMEOUT_S = 1.5
+EMULATED_ANSWER_TIMEOUT_S = 60
 BOOT_TIMEOUT_S = 10
 
 
@@ -86,7 +87,7 @@ def _open_channel(stack: ExitStack, port: str, board: Board, *, lossless: bool =
 def _greet_emulator(stack: ExitStack, emulation: Emulation, board: Board) -> tuple[Channel, Hello]:
     try:
         channel = _open_channel(stack, emulation.port, board, lossless=True)
-        hello = handshake(channel, START_TIMEOUT_S)
+        hello = handshake(channel, EMULATED_ANSWER_TIMEOUT_S)
     except ToolError as error:
         raise ToolError(f"{emulation.name} stopped:{emulation.child.last_words()}") from error
     if hello is None:
