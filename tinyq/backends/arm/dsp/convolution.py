@@ -236,7 +236,8 @@ def _windowed(node: Node, tiling: _Tiling, strip: Strip) -> Kernel:
         table = tiling.blocks.table(strip.order)
         copy, name, call = tiling.place_table(unit, node, call, table)
         pair = unit.define("multiply", multiply(tiling.pair).text) if tiling.pair else None
-        single = unit.define("multiply", multiply(tiling.single).text) if leaves_one or not pair else None
+        is_all_pairs = not leaves_one or (len(call.rows) == node.row_count and strip.window.x.output_size % 2 == 0)
+        single = None if pair and is_all_pairs else unit.define("multiply", multiply(tiling.single).text)
         return copy + call_driver(
             strip_driver(unit, node, strip, pair, single, table.shape[1]), name, call, op.window.y
         )

@@ -128,8 +128,10 @@ class Offer:
             return call_to(
                 unit, "dense", self._functions["single"], call.input(0), table, call.output(0), 1, call.scratch
             )
-        names = {role: unit.define(role, function.text) for role, function in self._functions.items()}
         lines, inputs, most = ["const int32_t pixels = block_rows * columns;"], "source", blocks.rows * blocks.columns
+        is_whole = len(call.rows) == self.layer.node.row_count and blocks.columns == blocks.window.x.output_size
+        unused = "single" if is_whole and most % 2 == blocks.window.output_pixels % 2 == 0 else None
+        names = {role: unit.define(role, function.text) for role, function in self._functions.items() if role != unused}
         if self.is_gathered:
             inputs = "patches"
             lines.append(f"uint8_t *patches = scratch + {most * SUM_BYTES};")
