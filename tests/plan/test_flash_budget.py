@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import tinyq
+from tests.support.needs import need_shared
 from tests.support.networks import Network, mobile_network
+from tests.support.payloads import need_toolchain
 from tests.support.targets import check_program
 from tinyq.devices.board.catalog import find_board
 from tinyq.devices.opener import open_device
@@ -75,6 +77,22 @@ def test_a_board_implies_its_own_budget(tmp_path):
 @pytest.mark.parametrize("target", ["cortex-m4", "d45"])
 def test_the_estimate_is_near_the_built_size(target, optimize):
     program = tinyq.convert(MODEL, target, optimize=optimize)
+    with open_device(program.payload) as device:
+        assert program.flash_bytes == pytest.approx(device.info.flash_bytes, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("keras__tcn", "cortex-m4"),  # convolutions along one axis
+        ("keras__attention", "cortex-m55"),
+        ("google__magic_wand", "cortex-m0plus"),  # two of the routines for software floats
+        ("SiliconLabs__ecg_autoencoder", "cortex-m0plus"),  # floats, and none of those
+    ],
+)
+def test_the_estimate_holds_for_real_models(name, target):
+    need_toolchain(target, "gcc")
+    program = tinyq.convert(need_shared(f"models/field/{name}.tflite"), target)
     with open_device(program.payload) as device:
         assert program.flash_bytes == pytest.approx(device.info.flash_bytes, rel=0.05)
 

@@ -20,16 +20,15 @@ _FUNCTION = re.compile(r"^(\w[^{};(]*?(\w+))\([^{};]*\)\s\{([^\n]*\}$|$.*?^\}$)"
 _NEVER_INLINED = re.compile(r"noinline|_NAKED|_apart ", re.IGNORECASE)
 _CALL = re.compile(r"(\w+)\((?=([^;]*))")
 _TOKENS = {
-    "operator": re.compile(r" (?:[-+*/%&|^]|<<|>>)=? (?![01]\b)"),
     "field": re.compile(r"(?<!\bat)->"),
     "element": re.compile(r"\w\[|\*\w+\+\+"),
     "branch": re.compile(r" \? |\b(?:if|case)\b|&&|\|\|"),
     "loop": re.compile(r"\b(?:for|while) \((?!.* < 1;)"),
     "literal": re.compile(r"\b(?:\d{4,}|0x\w{3,})"),
 }
+_OPERATOR = re.compile(r" (?:[-+*/%&|^]|<<|>>)=? (?![01]\b)")  # on 32-bit integers, they are in the other prices
 _WIDE_TYPES = {"float operator": re.compile(r"_f(?:32|64)\("), "long operator": re.compile(r"int64_t")}
 _BYTES_A_TOKEN = {
-    "operator": 0.0,
     "field": 11.6,
     "element": 7.2,
     "branch": 5.2,
@@ -114,7 +113,7 @@ def _tokens(functions: list[tuple[str, str, str]], mentions: Counter[str]) -> di
         own["argument"] = sum(rest.count(",") + 1 for callee, rest in _CALL.findall(body) if callee in called)
         for line in body.splitlines():
             if kind := next((kind for kind, pattern in _WIDE_TYPES.items() if pattern.search(line)), None):
-                own[kind] += len(_TOKENS["operator"].findall(line))
+                own[kind] += len(_OPERATOR.findall(line))
         takes_sizes = "arena" not in body and (own["field"] or own["argument"])
         is_folded = mentions[name] == 2 and "static" in head and takes_sizes
         weight = _FOLDED if is_folded else mentions[name] - 1 if name in inlined else 1
