@@ -10,12 +10,13 @@ from tests.support.unrolled import UNITS, unrolled_network
 from tinyq.backends.riscv.lowering import lower
 from tinyq.model import model_from_bytes
 from tinyq.ops.convolution import Filter
+from tinyq.ops.elementwise import Map
 
 
 @pytest.mark.parametrize(
     ("options", "rounding"),
     [({}, "tflm"), ({"biased": True}, "tflm"), ({"type": "int16", "biased": True}, "tflm"), ({}, "litert")]
-    + [({"gain": gain}, "tflm") for gain in (300, 2000)],
+    + [({"gain": gain, "type": type}, "tflm") for gain, type in [(300, "int8"), (2000, "int8"), (300, "int16")]],
 )
 def test_filters_become_one_of_each_kind(options, rounding):
     model = model_from_bytes("net", unrolled_network(7, own_scales=True, **options).data, rounding=rounding)
@@ -23,6 +24,13 @@ def test_filters_become_one_of_each_kind(options, rounding):
     kinds = {(n.op.requantization, n.op.input_zero_point, *(t.data.tobytes() for t in n.inputs[1:])) for n in filters}
     assert len(kinds) == 2
     assert sorted(node.row_count for node in filters) == [1] * 6 + [3, 4]
+
+
+def test_int16_steps_need_no_64_bit_arithmetic():
+    graph = optimized(unrolled_network(7, own_scales=True, type="int16", biased=True).graph)
+    rescales = [node for node in graph.nodes if isinstance(node.op, Map) and node.layer.kind == "FULLY_CONNECTED"]
+    assert len(rescales) == 13
+    assert all(lower(node.op.formula) for node in rescales)
 
 
 def test_steps_with_one_set_of_scales_are_left_whole():

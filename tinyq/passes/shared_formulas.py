@@ -36,14 +36,22 @@ class Operands:
         """The requantization of an int32 that is no larger than `largest`."""
         if scaling is None:
             return total.cast(sum_type)
-        if scaling.rule is not Rule.FIXED or scaling.exponents.max() >= 0 or largest >= _PLAIN_BOUND:
-            tables = [self.known(name, table, None, table.dtype) for name, table in scaling.operands.items()]
-            return scaling.requantized(total.cast(sum_type), *tables)
-        # The second rounding stops one bit short, where one addition brings both its half and the zero point.
-        product = doubling_high_multiply(total, self.known("multiplier", scaling.multipliers, None))
-        shift = self.known("shift", -1 - scaling.exponents, (0, 31), np.uint8).cast(np.int32)
+        if scaling.rule is Rule.FIXED and scaling.exponents.max() < 0 and largest < _PLAIN_BOUND:
+            product = doubling_high_multiply(total, self.known("multiplier", scaling.multipliers, None))
+            return self._rounded(product + (product >> 31), -scaling.exponents, scaling)
+        if scaling.rule is Rule.FIXED_WIDE and scaling.operands["right"].min() > 16:
+            # The product less its last 16 bits, from the sum's halves, so that nothing needs 64 bits.
+            multiplier = self.known("multiplier", scaling.operands["multiplier"], (0, 0x7FFF), np.int16).cast(np.int32)
+            product = (total >> 16) * multiplier + ((total & 0xFFFF) * multiplier >> 16)
+            return self._rounded(product, scaling.operands["right"] - 16, scaling)
+        tables = [self.known(name, table, None, table.dtype) for name, table in scaling.operands.items()]
+        return scaling.requantized(total.cast(sum_type), *tables)
+
+    def _rounded(self, product: Expr, right: Array, scaling: Requantization) -> Expr:
+        """The shift stops one bit short, where one addition brings both the rounding's half and the zero point."""
+        shift = self.known("shift", right - 1, (0, 31), np.uint8).cast(np.int32)
         offset = self.known("offset", 2 * scaling.zero_point + 1, (-(2**17), 2**17))
-        return clamp((product + (product >> 31) >> shift) + offset >> 1, scaling.low, scaling.high).cast(scaling.dtype)
+        return clamp((product >> shift) + offset >> 1, scaling.low, scaling.high).cast(scaling.dtype)
 
     def map(self, result: Expr) -> Map:
         return Map(Formula(tuple(self.parameters), (result,)))

@@ -45,8 +45,15 @@ def _start(node: Node) -> Hashable:
 
 
 def _largest_sum(node: Node) -> int:
-    _, rows, bias = _filter(node)
-    return int(((abs(rows.astype(np.int64)).sum(axis=1) << 8 * node.inputs[0].dtype.itemsize) + abs(bias)).max())
+    op, rows, bias = _filter(node)
+    largest_input = abs(op.input_zero_point) - np.iinfo(node.inputs[0].dtype).min
+    return int((abs(rows.astype(np.int64)).sum(axis=1) * largest_input + abs(bias.astype(np.int64))).max())
+
+
+def _offsets(node: Node, usual: Node) -> Array:
+    """What a layer's sums exceed the usual layer's by, on the same input."""
+    (op, rows, bias), (usual_op, _, usual_bias) = _filter(node), _filter(usual)
+    return (usual_op.input_zero_point - op.input_zero_point) * rows.sum(axis=1, dtype=np.int64) + bias - usual_bias
 
 
 def _repays(sharers: Sequence[Node]) -> bool:
@@ -58,18 +65,18 @@ def _repays(sharers: Sequence[Node]) -> bool:
     return (copies - 1) * sharers[0].inputs[1].nbytes >= _LEAST_SAVING_BYTES
 
 
-def _split(node: Node, usual: Node, largest: int) -> Iterator[Node]:
+def _split(node: Node, usual: Node, largest: int, largest_offset: int) -> Iterator[Node]:
     """The sums start as the usual layer's do, and the map adds the difference."""
     (op, rows, bias), (usual_op, _, usual_bias) = _filter(node), _filter(usual)
     operands, weight_sums = Operands(), rows.sum(axis=1, dtype=np.int64)
     total: Expr = operands.varying("sums", np.int32, (-largest, largest))
     factor = usual_op.input_zero_point - op.input_zero_point
     if not np.array_equal(bias, usual_bias):
-        total += operands.known("offsets", factor * weight_sums + bias - usual_bias, (-2 * largest, 2 * largest))
+        total += operands.known("offsets", _offsets(node, usual), (-largest_offset, largest_offset))
     elif factor:  # the table of this difference is shared too
         most = int(abs(weight_sums).max())
         total += operands.known("weight_sums", weight_sums, (-most, most)) * operands.known("zero", factor, (-255, 255))
-    result = operands.scaled(total, op.requantization, bias.dtype, 3 * largest)
+    result = operands.scaled(total, op.requantization, bias.dtype, largest + largest_offset)
     inputs = (*node.inputs[:2], constant(f"{node.inputs[1].name}/start", usual_bias.astype(np.int32)))
     raw = replace(node, op=replace(op, input_zero_point=usual_op.input_zero_point, requantization=None), inputs=inputs)
     return finished_by_map(raw, operands.map(result), operands.constants)
@@ -114,11 +121,12 @@ def share_weights(graph: Graph) -> Graph:
     positions = {node: position for position, node in enumerate(graph.nodes)}
     parts: dict[Node, list[Node]] = {}
     for sharers in filter(_repays, groups.values()):
-        if (largest := max(map(_largest_sum, sharers))) >= 2**31 // 3:
-            continue
         starts = Counter(map(_start, sharers))
         usual = max(sharers, key=lambda node: starts[_start(node)])
-        parts |= {node: list(_split(node, usual, largest)) for node in sharers}
+        largest, largest_offset = _largest_sum(usual), max(int(abs(_offsets(node, usual)).max()) for node in sharers)
+        if largest + largest_offset >= 2**31:
+            continue
+        parts |= {node: list(_split(node, usual, largest, largest_offset)) for node in sharers}
         for pick, batch in _batches(graph, sharers):
             raws = [parts[node].pop(0) for node in batch]
             parts[min(batch, key=positions.__getitem__)][:0] = _together(pick, raws)
