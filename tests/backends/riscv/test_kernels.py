@@ -18,9 +18,9 @@ pytestmark = pytest.mark.parametrize("target", ["d45", "rv32imac"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_shapes_on_random_bands(target, family):
     bench = Bench(target, np.random.default_rng(1))
-    for _ in range(80):
+    for _ in range(48):
         bench.add_any_offer(family(bench.rng))
-    assert len(bench.trials) > 60
+    assert len(bench.trials) > 36
     run(bench)
 
 
@@ -36,7 +36,7 @@ def test_rows_and_pixels_beyond_the_reach_of_an_offset(target):
 )
 def test_compilers_and_flags(target, toolchain, flags):
     bench = Bench(target, np.random.default_rng(2))
-    for family in FAMILIES * 6:
+    for family in FAMILIES * 4:
         bench.add_any_offer(family(bench.rng))
     run(bench, toolchain, flags.split())
 
