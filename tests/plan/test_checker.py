@@ -39,6 +39,7 @@ BREAKAGES = {
         call, scratch=range(call.inputs[0].address, call.inputs[0].address + len(call.scratch) + 4)
     ),
     "too little scratch": lambda call: replace(call, kernel=replace(call.kernel, scratch_bytes=lambda rows: 1 << 20)),
+    "scratch that another kernel left": lambda call: replace(call, kernel=replace(call.kernel), is_set_up=True),
     "a row too many": lambda call: replace(call, rows=range(call.rows.start, call.rows.stop + 1)),
 }
 

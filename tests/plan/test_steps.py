@@ -32,6 +32,16 @@ def test_steps_take_about_their_estimates_and_no_more_than_was_asked(network, ta
     check_program(program, samples=1)
 
 
+def test_weights_are_copied_to_ram_once_for_all_the_steps_of_a_layer():
+    net = Network()
+    model = net.model(net.conv(net.input(16, 16, 16), 32, kernel=3, stride=2))
+    stepped = tinyq.convert(model, step_cycles="50K")
+    first, *rest = stepped.routines["run"].plan.actions
+    assert rest and all(call.is_set_up for call in rest) and not first.is_set_up
+    assert len(re.findall(r"_copy\(\w+_table", stepped.files[f"{stepped.name}.c"])) == 1
+    check_program(stepped, samples=1)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_the_shortest_steps_stay_exact(seed):
     target, optimize = ("cortex-m4", "portable", "rv32imac")[seed % 3], ("speed", "ram")[seed % 2]

@@ -22,6 +22,7 @@ class Call:
     input: Callable[[int], str]
     output: Callable[[int], str]
     scratch: str
+    is_set_up: bool = False  # scratch is as the kernel's call for the band before left it; see Kernel.setup_cycles
 
 
 def _no_scratch(rows: int) -> int:
@@ -35,7 +36,7 @@ class Kernel:
     `emit` adds what it needs to the unit and returns C statements. It is called for every band, so it should define the
     same functions and constants each time and pass what differs (height, vertical padding) as arguments. It must write
     only the band's output rows and its scratch, and read nothing beyond the aligned words that hold its input rows.
-    Scratch holds noise on entry. Offers are made for every node, so work belongs in `emit`.
+    Scratch holds noise on entry, unless `is_set_up`. Offers are made for every node, so work belongs in `emit`.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Kernel:
     # own type and shape.
     in_place: bool = False
     shared_bytes: int = 0  # more flash, of code that is there once for all the layers with a kernel of this name
+    setup_cycles: int = 0  # of each call's, those that fill scratch alike for all bands, and that `is_set_up` saves
 
     def slowed(self, factor: float) -> "Kernel":
         """The same offer, priced for another core than it was estimated for."""

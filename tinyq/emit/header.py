@@ -25,7 +25,7 @@ int {name}_self_test(void *arena, void *state);""")
     if steps := slices(interface.plans["run"]):
         sections.append(f"""\
 #define {macro}_STEPS {len(steps)}
-#define {macro}_LONGEST_STEP_CYCLES {max(step.cycles for step in steps)} /* estimated, for memory with no wait states */
+#define {macro}_LONGEST_STEP_CYCLES {max(step.cycles for step in steps)} /* estimated */
 
 /* Calling steps 0 to {macro}_STEPS - 1 in order equals {name}_run. Leave the arena and the state alone in between. */
 void {name}_step(void *arena, void *state, int step);""")

@@ -108,6 +108,7 @@ class StageWriter:
             input=lambda slot: self._pointer(action.inputs[slot], "const "),
             output=lambda slot: self._pointer(action.outputs[slot], ""),
             scratch=f"(arena + {variable(action.scratch.start)})",
+            is_set_up=action.is_set_up,
         )
         return Statement.of(action.kernel.emit(self._unit, call).strip("\n"), action.node, self._unit.constant_types)
 

@@ -36,7 +36,9 @@ def _compute(segment: Segment, placement: Placement, member: int, rows: range, o
 
     scratch = placement.work_address + segment.work_bytes - segment.scratch_bytes
     inputs, outputs = (tuple(operand(*pair) for pair in pairs) for pairs in (reads(node), writes(node)))
-    return Compute(node, kernel, rows, inputs, outputs, range(scratch, scratch + kernel.scratch_bytes(len(rows))))
+    own = range(scratch, scratch + kernel.scratch_bytes(len(rows)))
+    is_set_up = segment.sets_up_once and rows.start > 0 and kernel.setup_cycles > 0
+    return Compute(node, kernel, rows, inputs, outputs, own, is_set_up)
 
 
 def _rounds(segment: Segment, placement: Placement, stream: Stream, workspace: Workspace) -> Iterator[Action]:

@@ -5,7 +5,7 @@ there, and every read must find the labels that it expects.
 """
 
 import math
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -37,6 +37,7 @@ def check_plan(plan: Plan) -> None:
         if rows != node.row_count:
             raise UnsafePlan(node.layer, f"only {rows} of its {node.row_count} rows are computed")
     _check_state_order(plan)
+    _check_kept_scratch(plan)
 
 
 def _whole(tensor: Tensor, place: Place) -> Operand:
@@ -54,6 +55,14 @@ def _check_state_order(plan: Plan) -> None:
                 raise UnsafePlan(node.layer, f"{tensor} is used out of order")
             latest = last_written if is_write else last_read
             latest[tensor] = max(latest.get(tensor, 0), positions[node])
+
+
+def _check_kept_scratch(plan: Plan) -> None:
+    for before, call in pairwise([None, *plan.actions]):
+        if isinstance(call, Compute) and call.is_set_up:
+            left = (before.kernel, before.scratch.start) if isinstance(before, Compute) else None
+            if left != (call.kernel, call.scratch.start):
+                raise UnsafePlan(call.node.layer, "it relies on scratch that the call before did not leave")
 
 
 class _Machine:

@@ -43,10 +43,11 @@ class Compute:
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
     scratch: range
+    is_set_up: bool = False  # it relies on what the call before left in scratch
 
     @property
     def cycles(self) -> int:
-        return self.kernel.cycles(len(self.rows))
+        return self.kernel.cycles(len(self.rows)) - self.kernel.setup_cycles * self.is_set_up
 
 
 @dataclass(frozen=True)

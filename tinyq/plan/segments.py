@@ -46,6 +46,7 @@ class Segment:
     overlap: Overlap | None = None
     stream: Stream | None = None
     workspace: Workspace | None = None
+    sets_up_once: bool = False  # a node's bands follow each other, and only the first fills its scratch
 
     @property
     def work_bytes(self) -> int:
@@ -102,11 +103,12 @@ class Market:
                 found |= {tallest, tallest - tallest % 2} - {0}  # many kernels take rows or pixels in pairs
         return found
 
-    def quotes(self, node: Node, bands: Counter[int]) -> list[tuple[float, int, Kernel]]:
+    def quotes(self, node: Node, bands: Counter[int], sets_up_once: bool = False) -> list[tuple[float, int, Kernel]]:
         """Price and scratch of each kernel for these band heights, cheapest first."""
         found = [
             (
                 sum(kernel.cycles(height) * times for height, times in bands.items())
+                - kernel.setup_cycles * (bands.total() - 1) * sets_up_once
                 + self.flash_bytes(kernel) * self.cycles_per_flash_byte,
                 round_up(max(map(kernel.scratch_bytes, bands)), self.grain),
                 kernel,
@@ -191,10 +193,11 @@ def _streams(chain: Chain, market: Market, heights: list[int]) -> Iterator[Segme
     fresh = [b for b in chain.results if storage.spans_buffer(chain.writers[b][0].tensor)]
     pairs = [(source, result) for source in chain.timeline.dying(chain.span) for result in fresh]
     action_price = _DISPATCH_CYCLES + _DISPATCH_FLASH_BYTES * market.cycles_per_flash_byte
+    sets_up_once = len(chain.nodes) == 1 and bool(market.longest_calls)
     for height in heights:
         stream = Stream(chain, height)
         bands = [stream.band_heights(member) for member in range(len(chain.nodes))]
-        quotes = [market.quotes(node, own) for node, own in zip(chain.nodes, bands, strict=True)]
+        quotes = [market.quotes(node, own, sets_up_once) for node, own in zip(chain.nodes, bands, strict=True)]
         if not all(quotes):
             continue
         overhead = sum(own.total() * action_price + _CALL_FLASH_BYTES * market.cycles_per_flash_byte for own in bands)
@@ -211,7 +214,7 @@ def _streams(chain: Chain, market: Market, heights: list[int]) -> Iterator[Segme
             for workspace, carry_price in layouts:
                 for overlap, move_price in overlaps:
                     total = price + overhead + carry_price + move_price
-                    yield Segment(chain, kernels, total, scratch_bytes, overlap, stream, workspace)
+                    yield Segment(chain, kernels, total, scratch_bytes, overlap, stream, workspace, sets_up_once)
 
 
 def _kernel_sets(quotes: list[list[tuple[float, int, Kernel]]]) -> Iterator[tuple[tuple[Kernel, ...], float, int]]:

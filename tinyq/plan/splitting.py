@@ -52,7 +52,8 @@ def _cycles(node: Node, target: Target, limit: float) -> float:
     for kernel in candidates(node, target):
         for height in {rows, *range(1, min(rows, 5))} | {ceil_div(rows, bands) for bands in range(2, 9)}:
             if (each := kernel.cycles(height)) <= limit:
-                best = min(best, rows // height * each + (kernel.cycles(rows % height) if rows % height else 0))
+                total = rows // height * each + (kernel.cycles(rows % height) if rows % height else 0)
+                best = min(best, total - kernel.setup_cycles * (ceil_div(rows, height) - 1))
     return best
 
 

@@ -72,6 +72,10 @@ class _Tiling:
         switches = self.table_bytes * passes // 8 * (not core.has(Feature.DUAL_ISSUE))  # between the two buses
         return data_wait(core, self.table_bytes, passes) + switches
 
+    @property
+    def setup_cycles(self) -> int:
+        return self.table_cycles(0) * self.in_ram
+
     def place_table(self, unit: Unit, node: Node, call: Call, table: Array) -> tuple[str, str, Call]:
         """The statement that copies the table, if any; the table's name; and the call with the scratch that is left."""
         if not self.in_ram:
@@ -79,7 +83,7 @@ class _Tiling:
         name = layer_table(unit, node, np.pad(table.ravel(), (0, self.ram_bytes // 4 - table.size)))
         copy = call_to(unit, "copy", _copy(self.single.core), name, call.scratch, self.ram_bytes // PIECE_BYTES)
         rest = replace(call, scratch=f"{call.scratch} + {self.ram_bytes}")
-        return f"{copy}\n", f"(const uint32_t *)(void *){call.scratch}", rest
+        return f"{copy}\n" * (not call.is_set_up), f"(const uint32_t *)(void *){call.scratch}", rest
 
     def code_bytes(self, leaves_one: bool) -> int:
         return sum(
@@ -224,6 +228,7 @@ def _pointwise(node: Node, tiling: _Tiling) -> Kernel:
         tiling.code_bytes(leaves_one=width % 2 == 1) + tiling.table_bytes,
         lambda rows: tiling.ram_bytes + tiling.scratch_bytes,
         in_place=tiling.scratch_bytes > 0 and node.output.nbytes <= node.inputs[0].nbytes,
+        setup_cycles=tiling.setup_cycles,
     )
 
 
@@ -254,4 +259,5 @@ def _windowed(node: Node, tiling: _Tiling, strip: Strip) -> Kernel:
         cache(cycles),
         tiling.code_bytes(leaves_one) + strip.code_bytes + tiling.table_bytes,
         lambda rows: tiling.ram_bytes + strip.scratch_bytes(rows),
+        setup_cycles=tiling.setup_cycles,
     )
