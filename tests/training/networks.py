@@ -59,8 +59,12 @@ class Network:
         self.rng = np.random.default_rng(zlib.crc32(name.encode()))
         self.file, self.layers, self.typical = ModelBuilder(), [], {}
 
-    def input(self, *shape):
-        x = self.file.input((1, *shape), scale=1 / 64, zero=-9)
+    def input(self, *shape, is_float=False):
+        if is_float:
+            stored = self.file.tensor((1, *shape), scale=1 / 64, zero=-9)
+            x = self.file.op("QUANTIZE", [self.file.input((1, *shape), "float32")], stored)
+        else:
+            x = self.file.input((1, *shape), scale=1 / 64, zero=-9)
         self.typical[x] = real(x, self.rng.integers(-128, 128, x.shape))
         return x
 
@@ -141,6 +145,9 @@ class Network:
         self.layers[-1].is_clamped = not fixed
         return output
 
+    def to_floats(self, x):
+        return self.file.op("DEQUANTIZE", [x], self.file.tensor(x.shape, "float32"))
+
     def squash(self, kind, x):
         """Has no float64 function: it ends a network, or blocks its gradient."""
         output = self.file.tensor(x.shape, scale=1 / 256, zero=-128)
@@ -196,6 +203,12 @@ def gated(n):
 
 def autoencoder(n):
     return n.dense(n.dense(n.dense(n.input(12), 16, "RELU"), 6), 12)
+
+
+def bounded(n):
+    """An autoencoder between floats, whose outputs lie from 0 to 1."""
+    x = n.input(6, is_float=True)
+    return n.to_floats(n.curve("LOGISTIC", n.dense(n.curve("TANH", n.dense(x, 8)), 6)))
 
 
 def tagger(n):

@@ -157,11 +157,11 @@ def test_a_damaged_or_foreign_checkpoint_is_refused_and_kept(interrupted, damage
     assert tinyq.train(MODEL, DATA, interrupted, restart=True, **settings).resumed_at_step == 0
 
 
-@pytest.mark.parametrize("board", ["mps2-an386", "hpm6750evkmini"])
-def test_a_board_learns_the_same_bits_over_serial(board):
+@pytest.mark.parametrize(("board", "task"), [("mps2-an386", {"add_classes": 1}), ("hpm6750evkmini", {})])
+def test_a_board_learns_the_same_bits_over_serial(board, task):
     if board.startswith("mps2"):
         need_tool("qemu-system-arm")
     data, device = labelled(MODEL, 5, 4), {"board": board, "emulate": True}
-    on_board = tinyq.train(MODEL, data, update="all", epochs=1, **device)
-    assert on_board.model.data == tinyq.train(MODEL, data, update="all", epochs=1).model.data
+    on_board = tinyq.train(MODEL, data, update="all", epochs=1, **task, **device)
+    assert on_board.model.data == tinyq.train(MODEL, data, update="all", epochs=1, **task).model.data
     assert tinyq.verify(MODEL, update="all", samples=3, **device).exact

@@ -61,7 +61,11 @@ def with_new_head(data: bytes, head: int, classes: int, *, independent: bool = F
 def with_wider_head(
     data: bytes, head: int, weights: Tensor, bias: Tensor, added: tuple[int, int], *, independent: bool
 ) -> bytes:
-    """That layer keeps its parameters, and gains so many outputs before and after its own, which start from zero."""
+    """That layer keeps its parameters, and gains so many outputs before and after its own.
+
+    Those before are zero. So are those after, if classes are `independent`; otherwise they start as the mean of the
+    others, which is never the largest, so that the model still answers as it did.
+    """
     assert weights.data is not None and bias.data is not None and weights.quantization
     file = TfliteWriter(data)
     operator = file.graph.Operators[head]
@@ -69,7 +73,12 @@ def with_wider_head(
     wider, scales = np.pad(stored, [added, *[(0, 0)] * (stored.ndim - 1)]), weights.quantization.scales
     if len(scales) > 1 or file.kind(operator) == "CONV_2D":
         scales = tuple(np.pad(np.resize(scales, len(stored)), added, "maximum").tolist())
-    old_classes = _set_head(file, operator, wider, scales, np.pad(bias.data.ravel(), added))
+    wider_bias, known = np.pad(bias.data.ravel(), added), len(wider) - added[1]
+    if not independent:
+        shares = np.resize(scales, known) / scales[-1] / known
+        for values in (wider, wider_bias):
+            values[known:] = np.rint(np.tensordot(shares, values[:known], 1))
+    old_classes = _set_head(file, operator, wider, scales, wider_bias)
     _resize_scores(file, operator.Outputs[0], old_classes, len(wider), new_logits=False, independent=independent)
     return file.finish()
 

@@ -7,9 +7,12 @@ import numpy as np
 from tinyq.errors import ModelWarning, RequestError
 from tinyq.formats.samples import Samples
 from tinyq.graph import Array, Tensor
+from tinyq.ops.training.descent import WEIGHT_LIMIT
+from tinyq.training.learner import Learner, State
 from tinyq.training.trainee import Trainee
 
 _MOST_LISTED = 20
+_MOST_SATURATED = 0.1  # of the head's weights
 
 
 def read_answers(trainee: Trainee, samples: Samples, model_input: Tensor) -> Array:
@@ -58,6 +61,19 @@ def warn_of_gaps(trainee: Trainee, answers: Array) -> None:
     """`answers` are those that will be trained on."""
     text = _out_of_range(trainee, answers) if trainee.loss == "mse" else _missing_classes(trainee, answers)
     if text:
+        warnings.warn(text, ModelWarning, stacklevel=3)
+
+
+def warn_of_saturation(learner: Learner, state: State) -> None:
+    """A classifier can do with the direction of its weights, but real values need their size too."""
+    weights = learner.graphs.trained[-1].parts[-1].weights
+    before, after = (np.isin(w, (-WEIGHT_LIMIT, WEIGHT_LIMIT)) for w in (np.asarray(weights.initial), state[weights]))
+    if learner.graphs.trainee.loss == "mse" and np.mean(after & ~before) > _MOST_SATURATED:
+        text = (
+            f"{after.mean():.0%} of the head's weights ended at the limit of their range, which training cannot widen, "
+            "so the error is larger than it need be. Train more layers with --update, or start from a model "
+            "that is nearer to this data"
+        )
         warnings.warn(text, ModelWarning, stacklevel=3)
 
 

@@ -18,7 +18,7 @@ from tinyq.training.channels import join_channels, take_channels
 from tinyq.training.forward import Saved, float_filter, masked_node, quantized_filter
 from tinyq.training.gradients import Gradient, input_gradient, like, passes_gradient, real
 from tinyq.training.losses import add_loss
-from tinyq.training.parameters import Parameters, split_parameters
+from tinyq.training.parameters import Parameters, clipping_for, split_parameters
 from tinyq.training.trainee import Trainee, is_trainable
 
 
@@ -32,11 +32,12 @@ class TrainingGraphs:
     train: Graph
     trained: tuple[Parameters, ...]
     steps: Tensor  # counts the calls of `train`
+    mean_squares: tuple[Tensor, ...]  # of each parameter's gradient, where clipping goes by a running mean
 
     @property
     def state(self) -> list[Tensor]:
         """In the order that a checkpoint stores it."""
-        return [self.steps, *(tensor for layer in self.trained for tensor in layer.state)]
+        return [self.steps, *(tensor for layer in self.trained for tensor in layer.state), *self.mean_squares]
 
 
 def training_graphs(trainee: Trainee, scheme: Scheme) -> TrainingGraphs:
@@ -57,8 +58,9 @@ def training_graphs(trainee: Trainee, scheme: Scheme) -> TrainingGraphs:
     trained = tuple(layer for layer in layers.values() if layer.state)
     steps = Tensor("steps", (1,), np.dtype(np.uint32), initial=np.zeros(1, np.uint32))
     run = _run_graph(trainee.graph, layers)
-    train = _TrainingStep(trainee, path, layers).graph(steps)
-    return TrainingGraphs(trainee, scheme, run, train, trained, steps)
+    step = _TrainingStep(trainee, path, layers)
+    train = step.graph(steps)
+    return TrainingGraphs(trainee, scheme, run, train, trained, steps, tuple(step.mean_squares))
 
 
 def gradient_path(trainee: Trainee, trained: Iterable[int]) -> list[Node]:
@@ -87,6 +89,7 @@ class _TrainingStep:
         self.b = Builder(trainee.head.layer)
         self.saved: dict[Node, Saved] = {}
         self.gradients: dict[Tensor, Gradient] = {}
+        self.mean_squares: list[Tensor] = []
         self.wanted = {node.output for node in path}
         self.rate = Tensor("learning_rate", (1,), np.dtype(np.float32))
         self.key = Tensor("key", (1,), np.dtype(np.uint32))
@@ -131,15 +134,16 @@ class _TrainingStep:
     def _through_filter(self, layer: Parameters, incoming: Gradient) -> None:
         """Weights change only after the gradient has passed through them."""
         b, node, saved = self.b, layer.node, self.saved[layer.node]
-        is_head, multipliers = node is self.trainee.head, layer.multipliers
+        hidden_layers = sum(other.parts[-1].weights.is_state for other in self.layers.values()) - 1
+        clipping = clipping_for(self.trainee.loss, hidden_layers, is_head=node is self.trainee.head)
+        multipliers = layer.multipliers
         gradient = incoming.narrowed(b, layer.narrowing, multipliers, saved.mask)
 
         def descend(op: Descent, parameter: Tensor, values: Tensor, multipliers: Tensor, *more: Tensor) -> None:
-            operands = [parameter, values, gradient.unit, multipliers, self.rate, self.key, *more]
-            b.emit_several(op, operands, [parameter, b.temporary("squared_norm", (1,), np.float32)])
+            self._descend(op, parameter, [values, gradient.unit, multipliers, self.rate, self.key, *more])
 
         if layer.bias.is_state:
-            descend(layer.bias_descent(is_head), layer.bias, gradient.values, multipliers)
+            descend(layer.bias_descent(clipping), layer.bias, gradient.values, multipliers)
         by_channel = isinstance(node.op, Depthwise) and len(layer.parts) > 1
         pieces = []
         for part, image in zip(layer.parts, saved.part_inputs, strict=True):
@@ -150,10 +154,21 @@ class _TrainingStep:
                 pieces.append(b.emit(FilterGradient(part.filter), [own, part.weights], like(b, image, np.int32)))
             if part.weights.is_state:
                 own_multipliers = constant("multipliers", np.take(np.asarray(multipliers.data), channels))
-                descend(layer.weight_descent(part, is_head), part.weights, own, own_multipliers, image)
+                descend(layer.weight_descent(part, clipping), part.weights, own, own_multipliers, image)
         if pieces:
             sums = join_channels(b, pieces, [part.channels for part in layer.parts], node.inputs[0].shape)
             self._accumulate(node.inputs[0], Gradient(sums, gradient.unit))
+
+    def _descend(self, op: Descent, parameter: Tensor, operands: list[Tensor]) -> None:
+        """Clipping each sample's gradient would weigh the samples differently for each tensor. That can do for picking
+        a class, but real values and probabilities drift, so for those the clipping goes by a running mean."""
+        if not self.trainee.takes_labels:
+            norm = Tensor(f"{parameter.name}_mean_square", (1,), np.dtype(np.float32), initial=np.zeros(1, np.float32))
+            self.mean_squares.append(norm)
+            operands = [*operands, norm]
+        else:
+            norm = self.b.temporary("squared_norm", (1,), np.float32)
+        self.b.emit_several(op, [parameter, *operands], [parameter, norm])
 
     def _accumulate(self, tensor: Tensor, gradient: Gradient) -> None:
         """A tensor that several nodes read gets the sum of what each sends back."""

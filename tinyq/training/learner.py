@@ -87,6 +87,7 @@ class Learner:
         """Covers what gives a checkpoint's bytes their meaning. The target, plan and boundary play no part."""
         scheme = self.graphs.scheme
         text = repr((scheme.biases, [(index, float(share)) for index, share in scheme.weights.items()]))
+        text += self.graphs.trainee.loss if self.graphs.mean_squares else ""
         return hashlib.sha256(self.model.data + text.encode()).digest()[:HASH_BYTES]
 
     @property

@@ -11,10 +11,10 @@ from tinyq.ops.movement import Pad, Strided
 from tinyq.ops.reduction import Sum
 from tinyq.ops.training.loss import CrossEntropy, logistic_loss
 from tinyq.training.gradients import like
+from tinyq.training.parameters import typical_norm
 from tinyq.training.trainee import Trainee
 
 _FLOAT_RANGE = (-(2.0**20), 2.0**20)
-_TYPICAL_STEPS = 40  # the root mean square of a calibrated int8 tensor, roughly
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,8 @@ def _finite(x: Expr) -> Expr:
 
 
 def _squared_error_gain(trainee: Trainee) -> float:
-    """Makes one rate suit any units: at a rate of 1, a typical sample's step would just undo the head's error."""
-    image, weights, bias = trainee.head.inputs
-    assert image.quantization
-    pixels = trainee.head.output.size // bias.size
-    return 1 / (pixels * (1 + weights.size // bias.size * (_TYPICAL_STEPS * image.quantization.scale) ** 2))
+    """Makes one rate suit any units: at a rate of 1/4, a typical sample's step would just undo the head's error."""
+    head = trainee.head
+    pixels = head.output.size // head.inputs[2].size
+    slope = 1 / 4 if trainee.body[-1].layer.kind == "LOGISTIC" else 1
+    return 4 / (pixels * (1 + typical_norm(head) ** 2) * slope**2)

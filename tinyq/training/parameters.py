@@ -14,7 +14,33 @@ from tinyq.ops.training.backward import Narrowing, bits_for, group_count
 from tinyq.ops.training.descent import BiasDescent, WeightDescent
 
 _BIAS_LIMIT = 1 << 30  # leaves room for the products in an int32
-_HIDDEN_GRADIENT_UNITS = 2
+_TYPICAL_STEPS = 40  # the root mean square of a calibrated int8 tensor, roughly
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """The largest norm of a tensor's gradient: so many stored units for each element, and at most `norm`."""
+
+    units: float
+    norm: float = math.inf
+    output_steps: float = math.inf  # how far weights may move a typical output, at a rate of 1
+
+    def largest_norm(self, scales: Sequence[float], count: int) -> float:
+        mean_square = math.fsum(scale * scale for scale in scales) / len(scales)
+        return min(self.norm, max(self.units * math.sqrt(mean_square * count), 2**-20))
+
+
+def clipping_for(loss: str, hidden_layers: int, *, is_head: bool) -> Clipping:
+    """A step that suits the head kills the ReLUs of a narrow hidden layer, so those get less.
+
+    `hidden_layers` counts those that train weights, whose moves add up in the model's output.
+    """
+    if loss == "cross-entropy":
+        return Clipping(math.inf if is_head else 2, norm=1)
+    if is_head:
+        return Clipping(16, output_steps=64)
+    units = 3 if loss == "mse" else 6
+    return Clipping(units, output_steps=8 * units / max(hidden_layers, 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,15 +100,18 @@ class Parameters:
         to_weight = 255 * layer.window.output_pixels
         return Narrowing(bits_for(max(to_input, to_weight)), self.to_scale)
 
-    def bias_descent(self, is_head: bool) -> BiasDescent:
+    def bias_descent(self, clipping: Clipping) -> BiasDescent:
         assert self.bias.initial is not None
         limit = min(max(_BIAS_LIMIT, *map(abs, self.bias.initial.tolist())), 2**31 - 1)
-        norm = 1 if is_head else _largest_norm([self.output_scale], self.bias.size)
+        norm = clipping.largest_norm([self.output_scale], self.bias.size)
         stream = 2 * self.node.layer.index
         return BiasDescent(self.parts[0].filter, self.input_scale, self.to_scale, norm, stream, limit)
 
-    def weight_descent(self, part: Part, is_head: bool) -> WeightDescent:
-        norm = 1 if is_head else _largest_norm(self.weight_scales.tolist(), part.weights.size)
+    def weight_descent(self, part: Part, clipping: Clipping) -> WeightDescent:
+        moves = clipping.output_steps * self.output_scale * math.sqrt(self.bias.size)
+        norm = min(
+            clipping.largest_norm(self.weight_scales.tolist(), part.weights.size), moves / typical_norm(self.node)
+        )
         return WeightDescent(part.filter, self.input_scale, self.to_scale, norm, 2 * self.node.layer.index + 1)
 
     def whole_weights(self, state: dict[Tensor, Array]) -> Array:
@@ -93,10 +122,11 @@ class Parameters:
         return weights
 
 
-def _largest_norm(units: Sequence[float], count: int) -> float:
-    """Bounds a hidden layer's gradient. A norm of 1 over few elements makes steps that kill the layer's ReLUs."""
-    mean_square = math.fsum(unit * unit for unit in units) / len(units)
-    return min(1, max(_HIDDEN_GRADIENT_UNITS * math.sqrt(mean_square * count), 2**-20))
+def typical_norm(node: Node) -> float:
+    """Of the real inputs that one of a filter's outputs sums."""
+    image, weights, bias = node.inputs
+    assert image.quantization
+    return math.sqrt(weights.size / bias.size) * _TYPICAL_STEPS * image.quantization.scale
 
 
 def split_parameters(node: Node, trains_bias: bool, share: float, passes_gradient: bool) -> Parameters:

@@ -35,8 +35,6 @@ class Keeper:
     ) -> None:
         self._path, self._learner, self._start = path, learner, start
         digest = hashlib.sha256(learner.pack(start) + repr((plan.epochs, plan.first_rate, plan.seed)).encode())
-        if not learner.graphs.trainee.takes_labels:
-            digest.update(learner.graphs.trainee.loss.encode())
         for array in (*data, plan.training.astype(np.int64)):
             digest.update(array.tobytes())
         self._run_hash = digest.digest()[:HASH_BYTES]

@@ -21,7 +21,7 @@ from tinyq.model import Model, ModelSource, as_model, model_from_bytes
 from tinyq.options import OPTIMIZATIONS
 from tinyq.program import Program
 from tinyq.reference import Reference
-from tinyq.training.answers import read_answers, samples_by_class, warn_of_gaps
+from tinyq.training.answers import read_answers, samples_by_class, warn_of_gaps, warn_of_saturation
 from tinyq.training.autodiff import training_graphs
 from tinyq.training.engines import DeviceEngine, Engine, ReferenceEngine
 from tinyq.training.learner import Learner, State, Task, trainable_model
@@ -161,6 +161,7 @@ def train(
     if output is not None:
         write_file(output, tuned)
     keeper.remove()
+    warn_of_saturation(learner, state)
     return Training(
         model=model_from_bytes(source.name, tuned, rounding=source.rounding, io=source.io, audio=source.audio),
         scheme=learner.graphs.scheme,
@@ -209,7 +210,7 @@ def _starting_state(learner: Learner, start_from: FilePath | None) -> State:
     if start_from is None:
         return initial
     checkpoint = read_checkpoint(
-        Path(start_from), learner, "give the model, --update and the classes that it came from"
+        Path(start_from), learner, "give the model, --update, --loss and the classes that it came from"
     )
     return learner.unpack(checkpoint.state) | {learner.graphs.steps: initial[learner.graphs.steps]}
 

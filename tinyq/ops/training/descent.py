@@ -65,6 +65,12 @@ def _stepped_weight(value: Expr, total: Expr, to_fixed: Expr, bound: Expr, rando
 
 RANDOM_WORD = Formula.of(_random_word, key=np.uint32, index=np.uint32)
 CLIPPED_RATE = Formula.of(_clipped_rate, rate=np.float32, squares=np.float32)
+# Averages over about 64 steps, but rises at once for a sample far above the average, such as the first.
+RUNNING_MEAN = Formula.of(
+    lambda mean, squares: maximum(mean * (63 / 64) + squares * (1 / 64), squares * (1 / 8)),
+    mean=np.float32,
+    squares=np.float32,
+)
 RECIPROCAL = Formula.of(_reciprocal, multiplier=np.float32, to_scale=np.float32)
 STEPPED_BIAS = Formula.of(
     _stepped_bias, value=np.int32, total=np.int32, to_step=np.float32, limit=np.int32, random=np.uint32
@@ -86,6 +92,8 @@ class Descent(Operator):
     The inputs are the parameter, the narrowed gradient of the filter's sums and its unit, the layer's multipliers, the
     learning rate and the step's key. The outputs are the parameter and the gradient's squared norm, which is there to
     be verified: the gradient is never stored, and rounding would hide a wrong one for thousands of steps.
+
+    Where that second output is state, and the last input too, it is a running mean, and the clipping goes by it.
     """
 
     filter: Filter
@@ -125,6 +133,8 @@ class Descent(Operator):
         sums, (to_real, reciprocals) = self.sums(inputs), self.channel_factors(inputs)
         by_row = ordered_sum(np.square(sums.astype(np.float32)).T)[:, None] * to_real * to_real
         squares = ordered_sum(np.concatenate([np.full((1, 1), FIRST_SQUARE, np.float32), by_row]))
+        if node.outputs[1].is_state:
+            (squares,) = RUNNING_MEAN.evaluate(inputs[-1], squares)
         clipped = CLIPPED_RATE.evaluate(rate, squares * self.square_factor)[0] * self.factors[1]
         (random,) = RANDOM_WORD.evaluate(RANDOM_WORD.evaluate(key, self.stream)[0], np.arange(len(sums))[:, None])
         result = parameter.copy()

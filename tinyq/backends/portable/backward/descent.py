@@ -39,6 +39,9 @@ def _two_passes(unit: Unit, call: Call, node: Node, hint: str, more: dict[str, o
     }
     clipped = scalar_function(unit, "clipped_rate", descent.CLIPPED_RATE)
     clip = f"if (updating) rate = {times}({clipped}(rate, {times}(squares, square_factor)), step_factor);"
+    if node.outputs[1].is_state:
+        mean = scalar_function(unit, "running_mean", descent.RUNNING_MEAN)
+        clip = f"if (updating) squares = {mean}(*norm, squares);\n{clip}"
     passes = loops({"updating": 2}, f"{clip}\n{body}")
     text = f"float squares = {c_literal(descent.FIRST_SQUARE, np.float32)};\n{passes}\n*norm = squares;"
     return call_function(unit, hint, arguments | more, text)
