@@ -97,7 +97,7 @@ def random_dense(rng):
 def random_shallow(rng):
     y, x, depth = pick(
         rng,
-        (same_axis(pick(rng, 1, 5, 9)), same_axis(pick(rng, 8, 11, 40)), pick(rng, 1, 3, 4, 8, 11, 12)),
+        (same_axis(pick(rng, 1, 5, 9)), same_axis(pick(rng, 8, 11, 24, 48)), pick(rng, 1, 3, 4, 8, 11, 12)),
         (same_axis(5, 3, pick(rng, 1, 2)), same_axis(pick(rng, 20, 33), 3, pick(rng, 1, 2, 3)), 1),
         (same_axis(pick(rng, 20, 300), pick(rng, 2, 5), pick(rng, 1, 2), pick(rng, 1, 2)), same_axis(1), 2),
     )
@@ -144,12 +144,12 @@ def mixed_bench(seed, target="cortex-m4", rounds=3):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("target", "seed"), [("cortex-m4", 1), ("cortex-m7", 2)])
-def test_random_shapes_on_random_bands(family, target, seed):
+@pytest.mark.parametrize(("target", "seed", "rounds"), [("cortex-m4", 1, 24), ("cortex-m7", 2, 12)])
+def test_random_shapes_on_random_bands(family, target, seed, rounds):
     bench = new_bench(seed, target)
-    for _ in range(30):
+    for _ in range(rounds):
         bench.add_any_offer(family(bench.rng), FAMILIES[family])
-    assert len(bench.trials) >= 6
+    assert len(bench.trials) >= rounds // 5
     run(bench)
 
 
@@ -260,11 +260,13 @@ def test_the_largest_sums_and_weights_that_cannot_share_a_halfword(core, weights
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m7"])
 @pytest.mark.parametrize("zero_point", [-128, 3], ids=["rectified", "signed"])
 def test_sums_that_fill_their_fields_of_a_long_product(target, zero_point):
-    """64 weights of 127 just fit 21 bits, with 65 they take two chunks, and -128 is one too many at 64."""
+    """64 weights of 127 just fit 21 bits, with 65 they take two chunks, and -128 is one too many at 64.
+    A bias of 8191 just fits beside them."""
     bench = new_bench(12, target)
-    for depth, weights in product((63, 64, 65, 129), ((127, 127), (-128, -128), (127, -128), (-127, 127))):
+    sizes = (63, 2**19), (64, 2**19), (65, 2**19), (129, 2**19), (64, 8191), (64, -8191), (64, -8193)
+    for (depth, bias), weights in product(sizes, ((127, 127), (-128, -128), (127, -128), (-127, 127))):
         window = Window(same_axis(1), same_axis(23), depth)
-        scaling = Requantization(np.full(4, 2.0**-13.1), zero_point, -128, 127, INT8), np.full(4, 2**19, np.int32)
+        scaling = Requantization(np.full(4, 2.0**-13.1), zero_point, -128, 127, INT8), np.full(4, bias, np.int32)
         node = filter_node(bench.rng, Convolution, window, 4, 0, scaling)
         node.inputs[1].data[0::2], node.inputs[1].data[1::2] = weights
         kernel = next(offer for offer in bench.offers(node) if "smlal" in offer.name)

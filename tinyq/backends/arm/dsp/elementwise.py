@@ -185,9 +185,9 @@ def _columns(combine: _Sum | _Product, side: int, channels: int, core: Target, r
     return asm.finish()
 
 
-def _batches(run: int) -> list[range]:
+def _batches(run: int, size: int = _BATCH) -> list[range]:
     """Last first, so that the final accesses are at offset 0 and advance the pointers for nothing."""
-    return [range(first, min(first + _BATCH, run))[::-1] for first in reversed(range(0, run, _BATCH))]
+    return [range(first, min(first + size, run))[::-1] for first in reversed(range(0, run, size))]
 
 
 @cache
@@ -196,7 +196,7 @@ def _lookup(core: Target, run: int) -> Assembled:
     asm = ThumbWriter(f"Looks bytes up, {run} at a time.", *parameters, core=core)
     table, target, source, count = asm.arguments
     with asm.until(target, asm.op("adds", count, target), "trips"):
-        for batch in _batches(run):
+        for batch in _batches(run, 2 * _BATCH):
             indices = [asm.load(source, i, "ldrb") for i in batch]
             for i, value in zip(batch, [asm.load(table, index, "ldrb") for index in indices], strict=True):
                 asm.store(value, target, i, "strb")

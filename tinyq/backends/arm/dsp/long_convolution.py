@@ -77,19 +77,27 @@ def _arrange(op: Filter, filters: Array, bias: Array, core: Target) -> tuple[Lon
     weights, sums = without_idle_weights(weights, Sums.of(weights, bias[chosen], op.input_zero_point), scales)
     if line := as_line(scales, sums, no_gains, totals=range(2 * MIDDLE)):
         tile = LongTile(core, 1, depth, channels, line.code, starts_inside=True)
-        first, second = line.constants[0::2, 0].astype(np.uint64), line.constants[1::2, 0].astype(np.uint64)
-        starts = (first + (first + second << FIELD_BITS) + (second << 2 * FIELD_BITS)).astype("<u8").view("<u4")
-        return tile, partial(_table, weights, starts, line.constants)
+        return tile, partial(_table, weights, _first_fields(line.constants[:, 0], 0), line.constants)
     if not (rescaling := choose_rescaling(scales, sums, no_gains)):
         return None
+    starts = rescaling.constants[:, 0]
+    if min((starts + sums.least).min(), -(starts + sums.most).max()) > -MIDDLE:
+        tile = LongTile(core, 1, depth, channels, rescaling.code, starts_inside=True, is_signed=True)
+        return tile, partial(_table, weights, _first_fields(starts, MIDDLE), rescaling.constants)
     for chunks in range(1, depth):
         steps = ceil_div(depth, chunks)
         steps = round_up(steps, 4) if chunks > 1 else steps  # which unrolls well
         padded = np.pad(weights, ((0, 0), (0, chunks * steps - depth)))
         if Sums.of(padded.reshape(-1, steps), np.zeros(1), 0).largest_accumulator.max() < MIDDLE:
             tile = LongTile(core, chunks, steps, channels, rescaling.code, starts_inside=False)
-            return tile, partial(_table, padded, rescaling.constants[:, 0] - chunks * MIDDLE, rescaling.constants)
+            return tile, partial(_table, padded, starts - chunks * MIDDLE, rescaling.constants)
     raise AssertionError("a few products always fit a field")
+
+
+def _first_fields(starts: Array, raised_by: int) -> Array:
+    """For each two channels, the two words that their accumulators begin with."""
+    first, second = starts[0::2] + raised_by, starts[1::2]
+    return (first + (first + second << FIELD_BITS) + (second << 2 * FIELD_BITS)).astype("<i8").view("<u4")
 
 
 def _table(weights: Array, starts: Array, constants: Array) -> Array:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
-from tinyq.backends.arm.dsp.rescaling import Rescale
+from tinyq.backends.arm.dsp.rescaling import Method, Rescale
 from tinyq.backends.arm.instructions import Register, Slot
 from tinyq.integers import ceil_div
 from tinyq.targets import Feature, Target
@@ -40,6 +40,7 @@ class LongTile:
     channels: int
     rescale: Rescale
     starts_inside: bool  # whether the fields begin at their channels' starts, or at MIDDLE
+    is_signed: bool = False  # the starts inside are the true ones, with MIDDLE added in the two lower fields
 
     @property
     def depth(self) -> int:
@@ -136,14 +137,13 @@ def _tile(asm: ThumbWriter, tile: LongTile, inputs: Register, weights: Register,
             values = [asm.load(slot) for slot in totals[lane]]
         else:
             if lane % 2 == 0:
-                both = _separate(asm, *sums[lane // 2])
+                both = _separate(asm, *sums[lane // 2], is_signed=tile.is_signed)
             values = both[lane % 2]
             if not tile.starts_inside:
                 start = head(lane)
                 values = [asm.op("adds", value, start) for value in values]
         constants = [head(LANES + 2 * lane), head(LANES + 2 * lane + 1)]
-        constants += tile.rescale.spare_constants(asm) if lane > 1 or tile.chunks > 1 else []
-        outputs = [tile.rescale.apply(asm, value, constants) for value in values]
+        outputs = tile.rescale.apply_to_all(asm, values, constants)
         for word, output in zip(words, outputs, strict=False):
             asm.op("bfi", output, 8 * lane, 8, into=word)
         words = words or outputs
@@ -167,7 +167,7 @@ def _accumulate(
     # A step is 24 bytes of code. On a Cortex-M4 the whole loop over blocks must stay within a 1 KB cache.
     # An M7 would mispredict the end of a short loop.
     is_dual = tile.core.has(Feature.DUAL_ISSUE)
-    most = 32 if is_dual and tile.steps <= 32 else 17 if is_dual or tile.starts_inside else 12
+    most = 32 if is_dual and tile.steps <= 32 else 17 if is_dual or tile.rescale.method is Method.LINE else 12
     first, trips, unroll = plan_loop(tile.steps, most)
     add_steps(first)
     if trips:
@@ -175,8 +175,12 @@ def _accumulate(
             add_steps(unroll)
 
 
-def _separate(asm: ThumbWriter, first: Pair, second: Pair) -> list[list[Register]]:
-    """The six sums, by channel and pixel. None is negative, so no field borrows from the next."""
+def _separate(asm: ThumbWriter, first: Pair, second: Pair, *, is_signed: bool = False) -> list[list[Register]]:
+    """The six sums, by channel and pixel. No lower field is negative, so none borrows from the next."""
+
+    def field(word: Register) -> Register:
+        value = asm.op("ubfx", word, 0, FIELD_BITS)
+        return asm.add(value, -MIDDLE * is_signed, into=value)
 
     def upper_fields(halves: Pair, known: Register) -> Pair:
         """The middle field less `known`, and the top one less what their total carried into it."""
@@ -184,9 +188,9 @@ def _separate(asm: ThumbWriter, first: Pair, second: Pair) -> list[list[Register
         part = asm.op("rsb", known, low, f"lsr #{FIELD_BITS}")
         middle = asm.op("add", part, high, f"lsl #{32 - FIELD_BITS}")
         top = asm.op("add", high, part, f"asr #{32 - FIELD_BITS}")
-        return asm.op("ubfx", middle, 0, FIELD_BITS), asm.op("lsrs", top, 2 * FIELD_BITS - 32)
+        return field(middle), asm.op("asrs", top, 2 * FIELD_BITS - 32)
 
-    x0w0, x2w0 = (asm.op("ubfx", low, 0, FIELD_BITS) for low, _ in (first, second))
+    x0w0, x2w0 = field(first[0]), field(second[0])
     x2w1, x0w1 = upper_fields(second, x0w0)
     x1w0, x1w1 = upper_fields(first, x0w1)
     return [[x0w0, x2w0, x1w0], [x0w1, x2w1, x1w1]]

@@ -90,15 +90,26 @@ class Rescale:
         else:
             value = asm.op("smmlar", total, multiplier, total)
         if self.method is Method.PRODUCTS:
-            value = asm.op("smmlar" if spare else "smmulr", value, right, *spare)
-            value = value if spare else asm.add(value, offset, into=value)
-            return clamp(asm, value, 0, self.low, self.high, self.output_bytes)
+            return self._round_by_product(asm, value, right, spare)
         if self.method is Method.SIGNED:
             value = asm.op("add", value, value, "asr #31")
         elif self.method is Method.STEEP:  # doubled, so that a shift of none can still stop one bit short
             value = asm.op("add", asm.op("asrs", value, 31), value, "lsl #1")
         value = asm.add(asm.op("asr", value, right), 2 * offset + 1)  # one bit short, so that adding 1 rounds
         return clamp(asm, value, 1, self.low, self.high, self.output_bytes)
+
+    def apply_to_all(self, asm: ThumbWriter, totals: list[Register], constants: list[Register]) -> list[Register]:
+        """For several sums of one channel. A spare constant takes the register of the multiplier once that is used."""
+        if self.method is not Method.PRODUCTS:
+            return [self.apply(asm, total, constants) for total in totals]
+        values = [asm.op("smmlar", total, constants[0], total) for total in totals]
+        spare = self.spare_constants(asm)
+        return [self._round_by_product(asm, value, constants[1], spare) for value in values]
+
+    def _round_by_product(self, asm: ThumbWriter, value: Register, factor: Register, spare: list[Register]) -> Register:
+        value = asm.op("smmlar" if spare else "smmulr", value, factor, *spare)
+        value = value if spare else asm.add(value, self._offset, into=value)
+        return clamp(asm, value, 0, self.low, self.high, self.output_bytes)
 
     def _round_once(self, asm: ThumbWriter, total: Register, multiplier: Register, offset: int) -> Register:
         is_rectified, right = (self.low, self.high) == (0, 2**15 - 1), max(self.shift, 0)

@@ -30,7 +30,8 @@ from tinyq.targets import Feature, Target
 _MOST_WORDS = 6
 _STRIP_PIXELS = (128, 32)
 _FEWEST_PIXELS = 8
-_PIXELS_A_TRIP = (10, 9, 8, 7, 6, 5)
+_PIXELS_A_TRIP = range(10, 4, -1)
+_LONG_TRIPS = (16, 14, 12)  # worth their code only where no band leaves pixels over
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,15 @@ def shallow_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     taps, words = strip.reads
     reads = tuple(tap + 4 * word for word in range(words) for tap in taps)
     each = _Pass(reads, 2 * strip.pixel_halfwords, len(weights), rescaling.code, core)
-    for pixels in sorted({min(width, most) for most in _STRIP_PIXELS}):
-        yield _kernel(node, window.y, replace(strip, pixels=pixels), each, table)
+    row = op.window.x.output_size if op.window.is_pointwise else width
+    for most in sorted({min(width, most) for most in _STRIP_PIXELS}):
+        together = min(_PIXELS_A_TRIP, key=lambda count: most % count)
+        yield _kernel(node, window.y, replace(strip, pixels=most), together, each, table)
+    if together := next((count for count in _LONG_TRIPS if row % count == 0), 0):
+        yield _kernel(node, window.y, replace(strip, pixels=most - most % together), together, each, table)
 
 
-def _kernel(node: Node, y: Axis, strip: Strip, each: _Pass, table: Array) -> Kernel:
-    together = min(_PIXELS_A_TRIP, key=lambda count: strip.pixels % count)
+def _kernel(node: Node, y: Axis, strip: Strip, together: int, each: _Pass, table: Array) -> Kernel:
     leaves_some = strip.is_transposed or strip.window.x.output_size % together or strip.pixels % together
     scale = y.output_size // node.row_count  # of the strip's rows to the node's
     many, one = (_function(replace(each, rescale=each.rescale.typical), count) for count in (together, 1))
