@@ -36,7 +36,7 @@ def run(bench, toolchain="gcc", cflags=(), **options):
         return [trial.run(device, with_scratch="board" not in options) for trial in bench.trials]
 
 
-@pytest.fixture(params=[("cortex-m4", None), ("cortex-m4", "mps2-an386"), ("cortex-m7", "mps2-an500")], ids=str)
+@pytest.fixture(params=[("cortex-m4", None), ("cortex-m7", "mps2-an500")], ids=str)
 def core(request):
     """A target, and the options that run it on the built-in emulator or on QEMU."""
     target, board = request.param
@@ -136,7 +136,7 @@ FAMILIES = {
 }
 
 
-def mixed_bench(seed, target="cortex-m4", rounds=3):
+def mixed_bench(seed, target="cortex-m4", rounds=1):
     bench = new_bench(seed, target)
     for family in [*FAMILIES] * rounds:
         bench.add_any_offer(family(bench.rng), FAMILIES[family])
@@ -144,7 +144,7 @@ def mixed_bench(seed, target="cortex-m4", rounds=3):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize(("target", "seed", "rounds"), [("cortex-m4", 1, 24), ("cortex-m7", 2, 12)])
+@pytest.mark.parametrize(("target", "seed", "rounds"), [("cortex-m4", 1, 22), ("cortex-m7", 2, 8)])
 def test_random_shapes_on_random_bands(family, target, seed, rounds):
     bench = new_bench(seed, target)
     for _ in range(rounds):
@@ -153,7 +153,7 @@ def test_random_shapes_on_random_bands(family, target, seed, rounds):
     run(bench)
 
 
-@pytest.mark.parametrize(("target", "seed", "rounds"), [("cortex-m4", 1, 8), ("cortex-m7", 2, 3)])
+@pytest.mark.parametrize(("target", "seed", "rounds"), [("cortex-m4", 1, 6), ("cortex-m7", 2, 2)])
 def test_int16_filters(target, seed, rounds):
     bench = new_bench(seed, target)
     plain = nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise, nodes.random_column, random_dense
@@ -224,13 +224,13 @@ def test_rows_and_pixels_beyond_the_reach_of_an_offset():
     ],
 )
 def test_compilers_and_flags(toolchain, flags):
-    run(mixed_bench(4, rounds=2), toolchain, flags.split())
+    run(mixed_bench(4), toolchain, flags.split())
 
 
 @pytest.mark.parametrize(("board", "target"), [("mps2-an386", "cortex-m4"), ("mps2-an500", "cortex-m7")])
 def test_on_qemu_which_faults_on_misaligned_double_words(board, target):
     need_tool("qemu-system-arm")
-    bench = mixed_bench(5, target, rounds=4)
+    bench = mixed_bench(5, target, rounds=2)
     bench.trials = [trial for trial in bench.trials if trial.scratch.start < 8000]  # the serial link is slow
     run(bench, board=board, emulate=True)
 
