@@ -1,20 +1,18 @@
-"""Products of matrices. Unless it is an int8 activation, the right operand serves as the weights of a dense layer."""
+"""Products of matrices. A float or a constant int8 right operand serves as the weights of a dense layer."""
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, Formula, literal
 from tinyq.graph import Shape, Tensor
 from tinyq.layers.blockers import SHRINK, Refusal, require
 from tinyq.layers.builder import MAX_NODES, Builder, Output
 from tinyq.layers.filters import ACCUMULATORS, filter_requantization, multiply_rows, row_window
-from tinyq.layers.scaling import float32, require_one_type, require_symmetric, scale_and_zero, stored
+from tinyq.layers.products import multiply_matrices
+from tinyq.layers.scaling import float32, require_one_type, require_symmetric, scale_and_zero
 from tinyq.ops.float_filter import FloatFilter
-from tinyq.ops.movement import Concatenate, Strided, c_order_strides
-from tinyq.ops.product import MatrixProduct
+from tinyq.ops.movement import Concatenate
 from tinyq.ops.requantization import Requantization
 
 
@@ -27,25 +25,6 @@ def _scaling(b: Builder, left: Tensor, right: Tensor, bias: Tensor, output: Tens
     product = scale_and_zero(left)[0] * scale_and_zero(right)[0]
     product = float32(product) if b.rounding.float32_ratios else product
     return filter_requantization(b, np.full(bias.size, product), bias, output, "NONE")
-
-
-def _of_activations(b: Builder, left: Tensor, right: Tensor, output: Tensor) -> Tensor:
-    scaling = _scaling(b, left, right, b.constant("bias", np.zeros(1, np.int32)), output)
-
-    def view(tensor: Tensor) -> Strided:
-        own = (1,) * (len(output.shape) - len(tensor.shape)) + tensor.shape
-        strides = tuple(stride * (size > 1) for size, stride in zip(own, c_order_strides(own), strict=True))
-        return Strided(0, (*output.shape[:-2], *own[-2:]), strides)
-
-    def finish(total: Expr) -> Expr:
-        operands = (literal(values[0], values.dtype) for values in scaling.operands.values())
-        return stored(scaling.scaled(total, *operands), output).cast(output.dtype)
-
-    product = partial(MatrixProduct, (view(left), view(right)), (scale_and_zero(left)[1], scale_and_zero(right)[1]))
-    if not scaling.rule.float_type:
-        return b.emit(product(Formula.of(finish, total=np.int32)), [left, right], output)
-    totals = b.temporary("sums", output.shape, np.int32)  # since the tuned kernels have no float arithmetic
-    return b.map(finish, [b.emit(product(Formula.of(lambda x: x, x=np.int32)), [left, right], totals)], output)
 
 
 def _multiplier(b: Builder, left: Tensor, right: Tensor, output: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
@@ -83,8 +62,9 @@ def batch_matmul(
         raise Refusal("the batches broadcast", shapes) from None
     output = b.output(wanted, (*batch, rows, units), left)
     require_symmetric(left, right, output)
-    if left.dtype == np.int8 and not right.is_constant:
-        return _of_activations(b, left, right, output)
+    if left.dtype == np.int16 or (left.dtype == np.int8 and not right.is_constant):
+        bias = b.constant("bias", np.zeros(1, ACCUMULATORS[left.dtype.name]))
+        return multiply_matrices(b, left, right, bias, _scaling(b, left, right, bias, output), output)
     multiply = _multiplier(b, left, right, output)
     if right.size == units * depth:
         return multiply(left, b.reshape(right, (units, 1, 1, depth)), output)

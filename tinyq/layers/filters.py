@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, literal
+from tinyq.formula.expression import Expr
 from tinyq.graph import Array, Tensor, constant
 from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, Refusal, require
 from tinyq.layers.builder import Builder, Output, zero_value
+from tinyq.layers.products import multiply_matrices, scaled_total
 from tinyq.layers.scaling import (
     activation_range,
     checked_multiplier,
     float_range,
     require_symmetric,
     scale_and_zero,
-    stored,
 )
 from tinyq.layers.windows import Sliding, emit_for_each_image, require_image, sliding_window
 from tinyq.ops.convolution import Convolution, Depthwise
@@ -153,21 +153,33 @@ def row_filter(source: Tensor, depth: int, requantization: Requantization | None
 def multiply_rows(
     b: Builder, left: Tensor, weights: Tensor, bias: Tensor, scaling: Requantization, output: Tensor
 ) -> Tensor:
-    """A dense layer whose weights may be computed at run time.
-
-    A filter needs those as int8 with no zero point, so others are split: weight - zero = 256 * high + low + offset.
-    """
+    """A dense layer whose weights may be computed at run time."""
     weights = centred_weights(b, weights)
     (units, _, _, depth), offset = weights.shape, -zero_value(weights)
     if offset == 0 and (weights.dtype == np.int8 or _is_wide(weights)):
         return b.emit(row_filter(left, depth, scaling), [left, weights, bias], output)
     require(np.ptp(scaling.scales) == 0, "weights that are computed at run time have one scale", weights)
+    rows = left.size // depth
+    shaped = output if output.shape[-2:] == (rows, units) else b.temporary_like("product", (rows, units), output)
+    if weights.dtype == left.dtype and not weights.is_constant:
+        result = multiply_matrices(
+            b, b.reshape(left, (rows, depth)), b.reshape(weights, (units, depth)), bias, scaling, shaped
+        )
+    else:
+        result = _multiply_by_planes(b, left, weights, bias, scaling, shaped)
+    return result if shaped is output else b.emit(Concatenate(1), [result], output)
+
+
+def _multiply_by_planes(
+    b: Builder, left: Tensor, weights: Tensor, bias: Tensor, scaling: Requantization, output: Tensor
+) -> Tensor:
+    """Filters need int8 weights with no zero point, so others are split: weight - zero = 256 * high + low + offset."""
+    (units, _, _, depth), rows, offset = weights.shape, output.shape[-2], -zero_value(weights)
     planes = [weights]
     if weights.dtype == np.int16:
         offset = 128
         halves = (lambda w: (w.cast(np.int32) & 255) - 128, lambda w: w.cast(np.int32) >> 8)
         planes = [b.map(half, [weights], b.temporary("half", weights.shape, np.int8)) for half in halves]
-    rows = left.size // depth
     biases = bias, b.constant("bias", np.zeros(units, bias.dtype))
     sums = [
         b.emit(row_filter(left, depth, None), [left, plane, own], b.temporary("sums", (rows, units), bias.dtype))
@@ -181,12 +193,9 @@ def multiply_rows(
         total = (row_sum.cast(wrapping) - scale_and_zero(left)[1] * depth % modulus) * (offset % modulus)
         for place, part in enumerate(parts):
             total = total + (part.cast(wrapping) << 8 * place)
-        operands = (literal(values[0], values.dtype) for values in scaling.operands.values())
-        return stored(scaling.scaled(total.cast(bias.dtype), *operands), output, (scaling.low, scaling.high))
+        return scaled_total(total.cast(bias.dtype), scaling, output)
 
-    shaped = output if output.shape[-2:] == (rows, units) else b.temporary_like("product", (rows, units), output)
-    result = b.map(finish, [row_sums, *sums], shaped)
-    return result if shaped is output else b.emit(Concatenate(1), [result], output)
+    return b.map(finish, [row_sums, *sums], output)
 
 
 def dense(

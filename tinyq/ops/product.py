@@ -1,4 +1,4 @@
-"""Products of two int8 activations, as attention has."""
+"""Products of two int8 or two int16 activations, as attention has."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from tinyq.formula.expression import Formula
 from tinyq.graph import Array, Node, Operator, Rows, RowUse, Shape
 from tinyq.ops.movement import Strided, row_axis
+from tinyq.ops.requantization import Requantization
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,8 @@ class MatrixProduct(Operator):
 
     views: tuple[Strided, Strided]
     zero_points: tuple[int, int]
-    finish: Formula  # of an int32
+    finish: Formula  # of an int32, or for int16 operands an int64
+    meaning: Requantization | None = None  # what `finish` does, if it scales
 
     @property
     def shape(self) -> Shape:
@@ -35,7 +37,8 @@ class MatrixProduct(Operator):
             np.subtract(array.reshape(len(array), -1)[:, view.indices()], zero, dtype=float).reshape(-1, *view.shape)
             for array, view, zero in zip(inputs, self.views, self.zero_points, strict=True)
         )
-        return self.finish.evaluate((left @ right.swapaxes(-1, -2)).astype(np.int64).astype(np.int32))
+        totals = (left @ right.swapaxes(-1, -2)).astype(np.int64)
+        return self.finish.evaluate(totals.astype(self.finish.parameters[0].dtype))
 
     def rows(self, node: Node) -> Rows | None:
         """Along the first of the batch's axes and the rows that is longer than 1. An operand is cut there too, if its

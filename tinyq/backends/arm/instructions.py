@@ -39,6 +39,7 @@ class Address:
 
 
 Operand = Register | Address | int | str
+Pair = tuple[Register, Register]  # the low and the high word of a 64-bit number
 
 
 class Instruction:

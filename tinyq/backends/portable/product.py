@@ -18,16 +18,17 @@ def kernel(node: Node) -> Kernel:
     assert isinstance(op, MatrixProduct)
     (*_, row_stride, left_stride), (*_, unit_stride, right_stride) = (view.strides for view in op.views)
     left_zero, right_zero = op.zero_points
+    item, total = c_type(node.inputs[0].dtype), c_type(op.finish.parameters[0].dtype)
 
     def emit(unit: Unit, call: Call) -> str:
         body = f"""
-const int8_t *a = left + i * {row_stride}, *b = right + j * {unit_stride};
-uint32_t total = 0;
+const {item} *a = left + i * {row_stride}, *b = right + j * {unit_stride};
+u{total} total = 0;
 for (int32_t k = 0; k < {op.depth}; k++) {{
-    total += (uint32_t)((a[k * {left_stride}] + {-left_zero}) * (b[k * {right_stride}] + {-right_zero}));
+    total += (u{total})((a[k * {left_stride}] + {-left_zero}) * (b[k * {right_stride}] + {-right_zero}));
 }}
-*output++ = {scalar_function(unit, "finish", op.finish)}((int32_t)total);"""
-        names = "const int8_t *left", "const int8_t *right", f"{c_type(node.output.dtype)} *output", "int32_t rows"
+*output++ = {scalar_function(unit, "finish", op.finish)}(({total})total);"""
+        names = f"const {item} *left", f"const {item} *right", f"{c_type(node.output.dtype)} *output", "int32_t rows"
 
         def matrix(*arguments: object) -> str:
             nest = loops({"i": "rows", "j": op.shape[-1]}, body)

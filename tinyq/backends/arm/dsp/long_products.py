@@ -19,7 +19,7 @@ from functools import cache
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
 from tinyq.backends.arm.dsp.rescaling import Method, Rescale
-from tinyq.backends.arm.instructions import Register, Slot
+from tinyq.backends.arm.instructions import Pair, Register, Slot
 from tinyq.integers import ceil_div
 from tinyq.targets import Feature, Target
 
@@ -29,7 +29,6 @@ PIXELS, LANES = 3, 4
 HEAD_WORDS = 3 * LANES  # before a block's weights: what its sums start from, and then two constants for each channel
 _SPREAD_STEPS = 4
 _LONGEST_RUN = 10  # of input bytes, spelled out
-Pair = tuple[Register, Register]
 
 
 @dataclass(frozen=True)

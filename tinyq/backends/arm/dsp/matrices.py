@@ -1,17 +1,23 @@
 """Products of two activations, in tiles of 2 rows by 4 columns.
 
 Both operands are packed as int16, so a step is six loads and eight SMLAD. Registers: 8 sums, 2 pointers, 4 operands.
+Sums of int16 products need 64 bits, and so SMLALD and tiles of 2 by 2.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
 
 from tinyq.backends.arm.assembler import ThumbWriter, plan_loop
 from tinyq.backends.arm.dsp.calls import Function
 from tinyq.backends.arm.dsp.lowering import apply, lower
+from tinyq.backends.arm.dsp.wide_sums import round_wide, wide_constants
 from tinyq.backends.arm.dsp.widening import widened_order
-from tinyq.backends.arm.instructions import STORES, Register
+from tinyq.backends.arm.instructions import SIGNED_LOADS, STORES, Register
 from tinyq.backends.arm.registers import OutOfRegisters
 from tinyq.backends.kernel import Kernel
 from tinyq.backends.matrices import MOST_DEPTH, Lines, PackedProduct
@@ -26,35 +32,59 @@ _MOST_WORDS = 9  # of a row, spelled out for a whole tile
 _PACKED_A_TRIP = 16
 
 
+class _WideScale(NamedTuple):
+    """The constants of `round_wide`."""
+
+    multiplier: int
+    shift: int
+    low: int
+    high: int
+
+
+def _finish(op: MatrixProduct, item_bytes: int) -> Recipe | _WideScale | None:
+    if item_bytes == 1:
+        lowered = lower(op.finish) if op.depth <= MOST_DEPTH else None
+        return lowered[0] if lowered else None
+    scales = op.meaning
+    if not scales or any(op.zero_points) or (found := wide_constants(scales, np.array(op.depth * 2.0**30))) is None:
+        return None
+    return _WideScale(int(found[0, 0]), int(found[0, 1]), scales.low, scales.high)
+
+
 def product_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
-    if isinstance(op, MatrixProduct) and op.depth <= MOST_DEPTH and (lowered := lower(op.finish)):
+    if isinstance(op, MatrixProduct) and (finish := _finish(op, size := node.inputs[0].dtype.itemsize)):
         shape = ceil_div(op.depth, 2), op.shape[-1], node.output.dtype.itemsize
-        product = PackedProduct(
-            node, op, partial(_pack, core), partial(_multiply, core, lowered[0], *shape), _TILE_ROWS, 4 * shape[0]
+        packed = PackedProduct(
+            node, op, partial(_pack, core, size), partial(_multiply, core, finish, *shape), _TILE_ROWS, 4 * shape[0]
         )
         with suppress(OutOfRegisters):  # as rows beyond the reach of an offset are
-            yield from list(product.kernels("smlad product"))
+            yield from list(packed.kernels("smlad product"))
 
 
 @cache
-def _pack(core: Target, lines: Lines) -> Function:
+def _pack(core: Target, item_bytes: int, lines: Lines) -> Function:
     """As int16 less the zero point, in the order in which SXTB16 leaves the items of a word."""
-    asm = ThumbWriter(f"Packs rows of {lines.depth}.", "const int8_t *source", "void *target", "int rows", core=core)
+    asm = ThumbWriter(f"Packs rows of {lines.depth}.", "const void *source", "void *target", "int rows", core=core)
     source, target, rows = asm.arguments
-    offsets, stride = asm.constant((-lines.zero_point & 0xFFFF) * 0x10001), lines.item_stride
+    offsets, stride = asm.constant((-lines.zero_point & 0xFFFF) * 0x10001), lines.item_stride * item_bytes
+
+    def centred(pair: Register) -> Register:
+        return asm.op("sadd16", pair, offsets) if lines.zero_point else pair
 
     def pack(count: int) -> None:
-        order, whole = widened_order(count), count // 4 * 4 if stride == 1 else 0
+        order, whole = widened_order(count, item_bytes), count // 4 * 4 if stride == 1 else 0
         for first in reversed(range(whole, count, 8)):
             places = range(first, min(first + 8, count))
-            items = {place: asm.load(source, order[place] * stride, "ldrsb") for place in reversed(places)}
+            items = {
+                place: asm.load(source, order[place] * stride, SIGNED_LOADS[item_bytes]) for place in reversed(places)
+            }
             words = {}
             for place in reversed(places[::2]):
                 if place + 1 in items:
-                    words[place] = asm.op("sadd16", asm.op("pkhbt", items[place], items[place + 1], "lsl #16"), offsets)
+                    words[place] = centred(asm.op("pkhbt", items[place], items[place + 1], "lsl #16"))
                 else:
-                    words[place] = asm.op("uxth", asm.op("sadd16", items[place], offsets))
+                    words[place] = asm.op("uxth", centred(items[place]))
             for place, word in words.items():
                 asm.store(word, target, 2 * place)
         loaded = {first: asm.load(source, first) for first in reversed(range(0, whole, 4))}
@@ -72,20 +102,32 @@ def _pack(core: Target, lines: Lines) -> Function:
                 pack(_PACKED_A_TRIP)
                 asm.advance(source, _PACKED_A_TRIP * stride)
         pack(lines.depth - trips * _PACKED_A_TRIP)
-        asm.advance(source, lines.line_stride - trips * _PACKED_A_TRIP * stride)
+        asm.advance(source, lines.line_stride * item_bytes - trips * _PACKED_A_TRIP * stride)
     return Function("pack", asm.finish())
 
 
 @cache
-def _multiply(core: Target, finish: Recipe, words: int, units: int, output_bytes: int, height: int) -> Function:
+def _multiply(
+    core: Target, finish: Recipe | _WideScale, words: int, units: int, output_bytes: int, height: int
+) -> Function:
     parameters = "const void *left", "const void *right", "void *output", "int rows"
     asm = ThumbWriter(f"Multiplies {height} x {2 * words} by {2 * words} x {units}.", *parameters, core=core)
     left, right, *others = asm.arguments
     output_slot, rows_slot = map(asm.save, others)
-    line = 4 * words
+    line, is_wide = 4 * words, isinstance(finish, _WideScale)
+    columns = _TILE_COLUMNS // (1 + is_wide)
 
     def tile(width: int) -> None:
         sums: dict[tuple[int, int], Register] = {}
+        pairs = {key: (asm.constant(0), asm.constant(0)) for key in product(range(height), range(width)) if is_wide}
+
+        def add(key: tuple[int, int], *factors: Register) -> None:
+            if is_wide:
+                asm.op_long("smlald", pairs[key], *factors)
+            elif key in sums:
+                asm.op("smlad", *factors, sums[key], into=sums[key])
+            else:
+                sums[key] = asm.op("smuad", *factors)
 
         def steps(count: int, moves: bool) -> None:
             for word in reversed(range(count)):
@@ -93,14 +135,12 @@ def _multiply(core: Target, finish: Recipe, words: int, units: int, output_bytes
                 for column in reversed(range(width)):
                     weights = asm.load(right, column * line + 4 * word)
                     for row, value in enumerate(values):
-                        total = sums.get((row, column))
-                        operands = (value, weights, total) if total else (value, weights)
-                        sums[row, column] = asm.op("smlad" if total else "smuad", *operands, into=total)
+                        add((row, column), value, weights)
             if moves:
                 asm.advance(left, 4 * count)
                 asm.advance(right, 4 * count)
 
-        is_rare = height < _TILE_ROWS or width < _TILE_COLUMNS <= units
+        is_rare = height < _TILE_ROWS or width < columns <= units
         first, trips, unroll = plan_loop(words - 1, _MOST_WORDS // 3 if is_rare else _MOST_WORDS - 1)
         steps(first + 1, moves=trips > 0)
         if trips:
@@ -108,18 +148,23 @@ def _multiply(core: Target, finish: Recipe, words: int, units: int, output_bytes
                 steps(unroll, moves=True)
             asm.advance(left, -line)
         asm.advance(right, (width - bool(trips)) * line)
-        results, output = apply(asm, finish, list(sums.values())), asm.load(output_slot)
-        for (row, column), result in sorted(zip(sums, results, strict=True), key=lambda pair: pair[0], reverse=True):
-            asm.store(result, output, (row * units + column) * output_bytes, STORES[output_bytes])
+        if isinstance(finish, _WideScale):
+            constants = asm.constant(finish.multiplier), asm.constant(finish.shift)
+            results = {key: round_wide(asm, total, *constants, finish.low, finish.high) for key, total in pairs.items()}
+        else:
+            results = dict(zip(sums, apply(asm, finish, list(sums.values())), strict=True))
+        output = asm.load(output_slot)
+        for row, column in sorted(results, reverse=True):
+            asm.store(results[row, column], output, (row * units + column) * output_bytes, STORES[output_bytes])
         asm.advance(output, width * output_bytes)
         asm.store(output, output_slot)
 
-    blocks, rest = divmod(units, _TILE_COLUMNS)
-    end = asm.save(asm.add(right, blocks * _TILE_COLUMNS * line))
+    blocks, rest = divmod(units, columns)
+    end = asm.save(asm.add(right, blocks * columns * line))
     with asm.count_down(rows_slot, "rows"):
         if blocks:
             with asm.until(right, end, blocks):
-                tile(_TILE_COLUMNS)
+                tile(columns)
         if rest:
             tile(rest)
         asm.advance(right, -units * line)

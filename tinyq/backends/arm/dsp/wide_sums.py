@@ -15,18 +15,39 @@ from tinyq.backends.arm.dsp.calls import layer_table
 from tinyq.backends.arm.dsp.drivers import call_driver, strip_driver
 from tinyq.backends.arm.dsp.rescaling import choose_rescaling, clamp, low_words
 from tinyq.backends.arm.dsp.strips import Strip, strip_for
-from tinyq.backends.arm.instructions import Register
+from tinyq.backends.arm.instructions import Pair, Register
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.waits import data_wait
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
 from tinyq.integers import ceil_div
 from tinyq.ops.convolution import Convolution
-from tinyq.ops.requantization import Rule
+from tinyq.ops.requantization import Requantization, Rule
 from tinyq.targets import Target
 
 _LANES = 4
 _STEPS_A_TRIP = 12
+
+
+def wide_constants(scales: Requantization, largest_sums: Array) -> Array | None:
+    """Each channel's multiplier and shift for `round_wide`, if that is exact.
+
+    The multiplier is moved up, or the high word of the product down, until that word is the output in halves.
+    """
+    if (scales.rule, scales.dtype, scales.zero_point) != (Rule.FIXED_WIDE, np.int16, 0):
+        return None
+    multipliers, right = (values.astype(np.int64) for values in scales.operands.values())
+    if ((right < 16) & (multipliers != 0)).any() or (largest_sums * scales.scales >= 2**29).any():
+        return None
+    return np.stack([multipliers << (33 - right).clip(0, 17), (right - 33).clip(min=0)], axis=1)
+
+
+def round_wide(asm: ThumbWriter, total: Pair, multiplier: Register, shift: Register, low: int, high: int) -> Register:
+    """From a 64-bit sum, which is lost, to an int16."""
+    bottom, top = total
+    asm.op_long("umull", (bottom, carried := Register()), bottom, multiplier)
+    halves = asm.op("asr", asm.op("mla", top, multiplier, carried), shift)
+    return clamp(asm, asm.add(halves, 1 - 2 * (low + 2**15)), 1, low, high, 2)
 
 
 def wide_sum_kernels(node: Node, core: Target) -> Iterator[Kernel]:
@@ -34,15 +55,12 @@ def wide_sum_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if not isinstance(op, Convolution) or op.groups > 1 or not (found := constant_filter(node, or_int16=True)):
         return
     scales, (weights, bias) = op.requantization, found
-    if not scales or (scales.rule, scales.dtype, scales.zero_point) != (Rule.FIXED_WIDE, np.int16, 0):
+    if not scales or scales.rule is not Rule.FIXED_WIDE:
         return
     sums, channels = Sums.of(weights, bias, 0, input_bits=16), len(bias)
-    multipliers, right = (values.astype(np.int64) for values in scales.operands.values())
-    is_gentle = ((right >= 16) | (multipliers == 0)).all() and (sums.largest_accumulator * scales.scales < 2**29).all()
-    if not is_gentle or choose_rescaling(scales, sums, np.zeros(channels, np.int64)):
+    constants = wide_constants(scales, sums.largest_accumulator)
+    if constants is None or choose_rescaling(scales, sums, np.zeros(channels, np.int64)):
         return
-    # The multiplier is moved up, or the high word of the product down, until that word is the output in halves.
-    constants = np.stack([multipliers << (33 - right).clip(0, 17), (right - 33).clip(min=0)], axis=1)
     strip = replace(strip_for(op.window, 1), input_bytes=2, pixels=1)
     function = _function(*strip.reads, channels, scales.low, scales.high, core)
     table_bytes = ceil_div(channels, _LANES) * _LANES * (16 + strip.depth)
@@ -103,11 +121,8 @@ def _function(taps: tuple[int, ...], words: int, channels: int, low: int, high: 
             with asm.until(inputs, end, trips):
                 steps(unroll)
         asm.advance(inputs, -4 * words)
-        for lane, (bottom, top) in enumerate(sums[:stored]):
-            multiplier = asm.load(table, 8 * lane)
-            asm.op_long("umull", (bottom, carried := Register()), bottom, multiplier)
-            halves = asm.op("asr", asm.op("mla", top, multiplier, carried), asm.load(table, 8 * lane + 4))
-            result = clamp(asm, asm.add(halves, 1 - 2 * (low + 2**15)), 1, low, high, 2)
+        for lane, total in enumerate(sums[:stored]):
+            result = round_wide(asm, total, asm.load(table, 8 * lane), asm.load(table, 8 * lane + 4), low, high)
             asm.store(result, asm.load(output_slot), 2 * lane, "strh")
         asm.advance(table, 8 * _LANES)
         asm.store(asm.add(asm.load(output_slot), 2 * stored), output_slot)
