@@ -129,6 +129,12 @@ def test_train_learns_words_from_a_folder_and_run_gives_their_accuracy(tmp_path)
     assert after.json["clips"][:2] == ["high/0.wav", "high/1.wav"]
 
 
+def test_a_word_that_is_added_cannot_take_the_place_of_an_old_one(tmp_path):
+    model, folder = classifier(tmp_path), two_words(tmp_path / "words", 1)
+    with pytest.raises(RequestError, match=r"name 2 of the 3 classes.* by number, from 2 on"):
+        tinyq.train(model, folder, audio="micro-speech", add_classes=1)
+
+
 def test_training_on_a_device_gives_the_model_that_the_reference_does(tmp_path):
     model, folder = classifier(tmp_path), two_words(tmp_path / "words", 3)
     here, there = (tinyq.train(model, folder, audio="micro-speech", epochs=1, target=t) for t in (None, "portable"))

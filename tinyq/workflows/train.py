@@ -121,6 +121,12 @@ def train(
     # The host converts a float or uint8 boundary, which spares a device's RAM and its serial line.
     inner, trainee = trainable_model(source, Task(loss, classes, add_classes), io="int8")
     samples = source.read_samples(data)
+    if add_classes and 0 < len(samples.class_names) < trainee.classes:  # sorting would give them old classes' numbers
+        raise RequestError(
+            f"the labels are words, and name {len(samples.class_names)} of the {trainee.classes} classes, so their "
+            f"numbers are unknown; label the samples, or name their folders, by number, from "
+            f"{trainee.classes - add_classes} on for the new classes"
+        )
     answers = read_answers(trainee, samples, source.graph.inputs[0])
     schedule = make_schedule(samples, answers if trainee.takes_labels else None, epochs, learning_rate, seed)
     labelled = [*_inner_inputs(source.graph, inner.graph, samples.inputs), answers]
