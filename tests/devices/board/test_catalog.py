@@ -46,6 +46,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         ("kib = 128", 'kib = "128K"', "Expected `int`, got `str` - at `$.ram.kib`"),
         ("kib = 128", "kib = 0", "at `$.ram.kib`"),
         ("kib = 128", "kib = 4", "[ram] has 4096 bytes, and the stack and monitor take 6144"),
+        ("kib = 512", "kib = 5", "[flash] has 5120 bytes, and the monitor takes up to 8192"),
         ("kib = 512", "kib = 524288", "[flash] and [ram] overlap; sizes are in KiB"),
         ("0x2000_0000", "0xFFFF_0000", "beyond 4 GiB"),
         ("0x2000_0000", "0x2000_0002", "multiple of 16"),

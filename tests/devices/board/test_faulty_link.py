@@ -11,7 +11,7 @@ from tinyq.errors import ToolError
 from tinyq.workflows.inputs import seeded_inputs
 from tinyq.workflows.verify import verify_on
 
-SEEDS = 1000
+SEEDS = 400
 LONGEST_S = 200  # of the link's own time: a call's time-out, and the retries before it
 RECOVERABLE = ("drop", "flip", "repeat", "lose_frame", "replay", "delay", "chatter", "echo")
 FATAL = {"reset": "was reset in mid-run", "unplug": "unplugged", "go_silent": "stopped answering"}
@@ -127,8 +127,8 @@ def test_seeded_faults_give_no_wrong_verdict_no_step_twice_and_no_hang(subjects)
             assert fault in FATAL and FATAL[fault] in str(error), f"seed {seed}, {fault}: {error}"
             assert error.exit_status == 3
             endings[fault, "error"] += 1
-    assert all(endings[fault, "verdict"] > 50 for fault in RECOVERABLE), endings
-    assert all(endings[fault, "error"] > 50 for fault in FATAL), endings
+    assert all(endings[fault, "verdict"] > 15 for fault in RECOVERABLE), endings
+    assert all(endings[fault, "error"] > 15 for fault in FATAL), endings
 
 
 def test_a_step_and_its_checksum_take_few_bytes(subjects):

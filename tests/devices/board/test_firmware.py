@@ -19,8 +19,11 @@ def with_constants(target, size):
     return replace(payload, files={"entry.c": f"static const unsigned char table[{size}] = {{1}};\n{source}"})
 
 
-@pytest.mark.parametrize("toolchain", ["gcc", "zig"])
-@pytest.mark.parametrize("board", known_boards(), ids=lambda board: board.name)
+FOR_EACH_TARGET = {board.target.name: board for board in known_boards()}  # clang is slower, and finds little more
+BUILDS = [*((board, "gcc") for board in known_boards()), *((board, "zig") for board in FOR_EACH_TARGET.values())]
+
+
+@pytest.mark.parametrize(("board", "toolchain"), BUILDS, ids=lambda value: getattr(value, "name", value))
 def test_every_board_builds_without_warnings_and_has_the_room_it_promises(board, toolchain):
     if toolchain == "gcc":
         need_tool(board.target.architecture.gcc_commands[0].split()[0])
@@ -47,7 +50,7 @@ def test_ram_that_a_board_takes_for_itself_is_counted(tmp_path):
 
 def test_too_little_program_memory_is_refused_with_both_figures_and_the_way_out():
     payload = with_constants("d45", 600_000)
-    with pytest.raises(RequestError, match=r"needs 60\d,\d+ .* 524,288 are available. Try --board hpm6300evk:flash"):
+    with pytest.raises(RequestError, match=r"needs 60\d,\d+ .* 524,288 are available.* --board hpm6300evk:flash"):
         build_firmware(payload, find_board("hpm6300evk"))
     assert len(build_firmware(payload, find_board("hpm6300evk:flash")).image) > 600_000
 

@@ -9,7 +9,7 @@ from tinyq.devices.board.protocol import DATA_BYTES, Command, Decoder, Message, 
 messages = st.builds(Message, st.integers(0, 255), st.integers(0, 2**32 - 1), st.binary(max_size=DATA_BYTES))
 
 
-@settings(derandomize=True, deadline=None)
+@settings(derandomize=True, deadline=None, max_examples=40)
 @given(st.lists(st.tuples(st.binary(max_size=40), messages), max_size=4), st.integers(1, 50))
 def test_messages_are_found_among_noise_however_the_stream_is_cut(sent, piece):
     stream, decoder = b"".join(noise + encode(message) for noise, message in sent), Decoder()

@@ -104,10 +104,10 @@ def test_cycles_are_measured_only_where_the_counter_runs_and_at_the_clock_that_w
 
 
 def test_a_model_that_does_not_fit_is_refused_before_programming(bench, tmp_path):
-    folder = copy_board(bench.board.name, tmp_path, ("kib = 1024", "kib = 5"))
+    folder = copy_board(bench.board.name, tmp_path, ("kib = 1024", "kib = 10"))
     outcome = command("verify", MODEL, "--board", folder, "--port", bench.port)
     assert outcome.status == 2
-    assert "bytes of program memory and 5,120 are available" in outcome.err
+    assert "bytes of flash, and my board allows 2,048" in outcome.err
     assert not bench.log.exists()
 
 

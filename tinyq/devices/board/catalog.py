@@ -237,3 +237,5 @@ def _check_memories(board: Board) -> None:
         raise ValueError("[flash] and [ram] overlap; sizes are in KiB")
     if board.ram_bytes <= 0:
         raise ValueError(f"[ram] has {ram.bytes} bytes, and the stack and monitor take {ram.bytes - board.ram_bytes}")
+    if flash.bytes <= _MONITOR_FLASH_BYTES:
+        raise ValueError(f"[flash] has {flash.bytes} bytes, and the monitor takes up to {_MONITOR_FLASH_BYTES}")
