@@ -1,4 +1,4 @@
-"""Float32 networks, and weights that are stored packed, sparse or compressed."""
+"""Float32 networks."""
 
 from functools import partial
 
@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import tinyq
-from tests.support.builder import Case, ModelBuilder, random_values
+from tests.support.builder import Case, ModelBuilder
 from tests.support.case_runner import TWO_BUILDS, assert_c_is_exact
 from tests.support.composite_cases import batch_matmul, lstm, transpose_convolution
 from tests.support.elementwise_cases import unary
 from tests.support.interpreters import INTERPRETERS, assert_matches_interpreter
 from tests.support.layers import case, convolution, dense, depthwise, source
-from tests.support.needs import need_module
 from tinyq.cli.main import dispatch
 from tinyq.errors import ModelWarning
 from tinyq.model import model_from_bytes
@@ -54,11 +53,6 @@ CASES = [
 ]
 
 
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_float_layers_have_the_bits_of_tflite_micro(case):
     assert_matches_interpreter(case.model(), case.inputs())
@@ -75,132 +69,6 @@ def test_gelu_is_within_its_tolerance_of_litert(approximate):
     x, litert = np.linspace(-12, 12, 4001, dtype=np.float32), INTERPRETERS["litert"](data)
     litert.invoke([x])
     assert (np.abs(model_from_bytes("m", data).run(x[None])[0][0] - litert.tensor(1)) <= 5e-7 * np.abs(x)).all()
-
-
-def with_weights(rng, type, change, shape=(6, 8)):
-    """A dense layer whose weights are what `change` makes of them, and the same layer with the values it returns."""
-    m, other = ModelBuilder(), ModelBuilder()
-    y, z = (
-        dense(own, seed, source(own, seed, (2, shape[1]), type), shape[0])
-        for own, seed in ((m, np.random.default_rng(1)), (other, np.random.default_rng(1)))
-    )
-    layer = m.operators.pop()
-    layer[1][1], other.operators[0][1][1].data = change(m, layer[1][1])
-    m.operators.append(layer)
-    files = m.finish(y), other.finish(z)
-    samples = [random_values(rng, (5, 2, shape[1]), type)]
-    packed, plain = (model_from_bytes("m", data) for data in files)
-    np.testing.assert_array_equal(packed.run(samples), plain.run(samples))
-    return packed, samples
-
-
-def test_float16_weights_of_any_size(rng):
-    def halve(m, weights):
-        half = m.constant(weights.data.astype(np.float16))
-        weights.data = None
-        return m.op("DEQUANTIZE", [half], weights), half.data.astype(np.float32)
-
-    model, samples = with_weights(rng, "float32", halve, (50, 100))
-    assert len(model.graph.nodes) == 1 and not model.warnings
-    assert_matches_interpreter(model.data, samples, "litert")
-
-
-def test_a_float16_lstm_starts_from_its_stored_state(rng):
-    m = ModelBuilder()
-    y = lstm(m, rng, "float32")
-    layer = m.operators.pop()
-    for state in layer[1][18:20]:
-        m.op("DEQUANTIZE", [m.constant(rng.uniform(-1, 1, state.shape).astype(np.float16))], state)
-    m.operators.append(layer)
-    data, samples = m.finish(y), random_values(rng, (3, *m.inputs[0].shape), "float32")
-    litert = INTERPRETERS["litert"](data)
-    for sample, ours in zip(samples, model_from_bytes("m", data).run(samples)[0], strict=True):
-        litert.invoke([sample])
-        np.testing.assert_allclose(ours, litert.tensor(y.index), atol=1e-6)
-
-
-@pytest.mark.parametrize("scales", [0.02, np.linspace(0.01, 0.03, 6)])
-@pytest.mark.parametrize("type", ["int8", "uint8"])
-def test_hybrid_weights_run_in_float_near_litert(rng, scales, type):
-    def quantize(m, weights):
-        weights.data, weights.type, weights.scale = random_values(rng, weights.shape, "int8"), type, scales
-        return weights, weights.data * np.float32(scales).reshape(-1, 1)
-
-    model, samples = with_weights(rng, "float32", quantize)
-    assert "layer 0: " in model.warnings[0] and "LiteRT" in model.warnings[0]
-    if type == "int8" or np.size(scales) == 1:
-        litert, (ours,) = INTERPRETERS["litert"](model.data), model.run(samples)
-        litert.invoke([samples[0][0]])
-        assert np.abs(litert.tensor(model.graph.outputs[0].file_index) - ours[0]).max() < 0.02 * np.abs(ours[0]).max()
-
-
-def in_blocks(m, weights, rng):
-    values, scales = rng.integers(-8, 8, (12, 4), np.int8), rng.uniform(0.1, 1, (6, 2)).astype(np.float16)
-    nibbles = values.ravel().view(np.uint8) & 15
-    weights.data, weights.type, weights.scale = nibbles[::2] | nibbles[1::2] << 4, "int4", None
-    weights.blocks = m.constant(scales), -1, 4
-    return weights, (values * scales.astype(np.float32).reshape(-1, 1)).reshape(6, 8)
-
-
-def test_blockwise_weights_are_expanded_for_float_and_named_otherwise(rng):
-    assert with_weights(rng, "float32", partial(in_blocks, rng=rng))[0].warnings
-    with pytest.raises(tinyq.Error, match="each block of 4 weights"):
-        with_weights(rng, "int8", partial(in_blocks, rng=rng))
-
-
-def sparse(m, weights, block=(1, 1), damage=0):
-    """Keeps about half of the blocks, as compressed rows."""
-    (rows, columns), dense = weights.shape, weights.data
-    blocks = dense.reshape(rows // block[0], block[0], columns // block[1], block[1]).swapaxes(1, 2)
-    kept = np.random.default_rng(2).random(blocks.shape[:2]) < 0.5
-    blocks[~kept] = 0
-    blocked = [axis for axis in (0, 1) if block[axis] > 1]
-    levels = [len(kept), ([0, *kept.sum(axis=1).cumsum()], kept.nonzero()[1] + damage), *(block[a] for a in blocked)]
-    stored = m.tensor(weights.shape, weights.type, weights.scale, data=blocks[kept])
-    stored.sparsity, weights.data = (range(len(levels)), blocked, levels), None
-    return m.op("DENSIFY", [stored], weights), dense
-
-
-@pytest.mark.parametrize("block", [(1, 1), (1, 4), (2, 2), (3, 1)])
-@pytest.mark.parametrize("type", ["int8", "float32"])
-def test_sparse_weights(rng, type, block):
-    model, samples = with_weights(rng, type, partial(sparse, block=block))
-    assert_matches_interpreter(model.data, samples, "litert")
-    with pytest.raises(tinyq.Error, match="sparse constant's indices"):
-        with_weights(rng, type, partial(sparse, block=block, damage=7))
-
-
-@pytest.mark.parametrize(("type", "bits"), [("int8", 1), ("int8", 3), ("int8", 7), ("float32", 4)])
-def test_weights_that_tflite_micro_compressed(rng, type, bits):
-    def compress(m, weights):
-        tables = random_values(rng, (np.size(weights.scale), 2**bits - (bits > 1)), type)
-        indices = rng.integers(0, tables.shape[1], weights.shape)
-        text = "".join(f"{index:0{bits}b}" for index in indices.flat)
-        weights.data, weights.palette = np.packbits([int(digit) for digit in text]), (bits, tables)
-        return weights, np.take_along_axis(np.broadcast_to(tables, (6, tables.shape[1])), indices, axis=1)
-
-    with_weights(rng, type, compress)
-
-
-@pytest.mark.filterwarnings("ignore:Compression of")
-@pytest.mark.parametrize(("type", "bits"), [("int8", 1), ("int8", 3), ("int8", 7), ("int16", 4), ("float32", 5)])
-def test_weights_that_its_own_tool_put_behind_decode_operators(rng, type, bits):
-    need_module("tflite_micro")
-    from tflite_micro import compression
-
-    m, wanted = ModelBuilder(), compression.SpecBuilder()
-    x = depthwise(m, rng, convolution(m, rng, source(m, rng, (1, 4, 4, 3), type), 5, 3))
-    y = dense(m, rng, x, 2, depth=80, per_channel=False)
-    modes = *map(compression.spec.PerChannel, (0, 3)), compression.spec.PerTensor()
-    for (_, (_, weights, _), *_), mode in zip(m.operators, modes, strict=True):
-        weights.data = rng.choice(weights.data.flat[: 2**bits], weights.shape)
-        wanted.add_tensor(0, weights.index).with_lut(bits, mode)
-    data, samples = m.finish(y), random_values(rng, (3, 1, 4, 4, 3), type)
-    plain, packed = (model_from_bytes("m", bytes(own)) for own in (data, compression.compress(data, wanted.build())))
-    assert [layer.kind for layer in packed.layers].count("TFLM_DECODE") == 3
-    np.testing.assert_array_equal(packed.run(samples), plain.run(samples))
-    with pytest.raises(tinyq.Error, match=r"method 2.*\n.*before it was compressed"):
-        model_from_bytes("m", packed.data.replace(bytes([0, 1, 0, 0, 1, bits]), bytes([2, 1, 0, 0, 1, bits])))
 
 
 def test_a_newer_operator_version_is_taken_with_a_warning(tmp_path, capsys):

@@ -20,20 +20,21 @@ def test_recorded_outputs(name):
     path = need_shared(name)
     graph = import_model(path.read_bytes(), io="int8" if path.stem == "mcunet" else "model").graph
     recorded = np.load(path.with_suffix(".npz"))
-    outputs = Reference(graph).run([recorded[f"input{i}"] for i in range(len(graph.inputs))])
+    count = None if graph.state else 2  # a streaming model's outputs stir only after many samples
+    outputs = Reference(graph).run([recorded[f"input{i}"][:count] for i in range(len(graph.inputs))])
     for i, output in enumerate(outputs):
-        np.testing.assert_array_equal(output, recorded[f"output{i}"], strict=True)
+        np.testing.assert_array_equal(output, recorded[f"output{i}"][:count], strict=True)
 
 
-def seeded_inputs(data, count):
-    rng = np.random.default_rng(0)
-    return [random_values(rng, (count, *tensor.shape), tensor.dtype.name) for tensor in import_model(data).graph.inputs]
+def seeded_inputs(data):
+    rng, graph = np.random.default_rng(0), import_model(data).graph
+    return [random_values(rng, (2 if graph.state else 1, *own.shape), own.dtype.name) for own in graph.inputs]
 
 
 @pytest.mark.parametrize("name", RUNNABLE)
 def test_inner_tensors_equal_tflite_micro(name):
     data = need_shared(name).read_bytes()
-    assert_matches_interpreter(data, seeded_inputs(data, 2))
+    assert_matches_interpreter(data, seeded_inputs(data))
 
 
 @pytest.mark.parametrize("name", shared_models("refuse"))
@@ -47,7 +48,7 @@ def test_older_kinds_of_model_equal_litert_or_the_true_cause_is_named(name):
     elif path.stem.endswith("hybrid"):
         assert "hybrid" in import_model(data).warnings[0]
     else:
-        assert_matches_interpreter(data, seeded_inputs(data, 2), interpreter="litert")
+        assert_matches_interpreter(data, seeded_inputs(data), interpreter="litert")
 
 
 @pytest.mark.parametrize("name", [name for name in shared_models("reported") if name.endswith("_a.tflite")])

@@ -11,8 +11,9 @@ from tests.support.layers import case, move
 
 def indices(m, shape, limits, type="int32"):
     """Computed at run time, and always inside their axes."""
-    spread = m.op("MUL", [m.input(shape, "float32"), m.constant(np.float32([9]))], m.tensor(shape, "float32"))
-    inside = m.op("FLOOR_MOD", [spread, m.constant(np.array(limits, np.float32))], m.like(spread))
+    x, limits = m.input(shape, "float32"), np.array(limits, np.float32, ndmin=1)
+    spread = m.op("MUL", [m.op("ABS", [x], m.like(x)), m.constant(limits / 3)], m.like(x))
+    inside = m.op("MINIMUM", [spread, m.constant(limits - 1)], m.like(x))
     return m.op("CAST", [inside], m.tensor(shape, type))
 
 

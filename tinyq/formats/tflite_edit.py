@@ -25,7 +25,8 @@ def with_parameters(data: bytes, parameters: Mapping[int, tuple[Array, Array]]) 
     for index, (weights, bias) in parameters.items():
         operator = graph.Operators[index]
         stored = graph.Tensors[operator.Inputs[_WEIGHTS]]
-        if weights.tobytes() != file.model.Buffers[stored.Buffer].Data.tobytes():
+        old = file.model.Buffers[stored.Buffer].Data  # none if an operator expands them
+        if old is None or weights.tobytes() != old.tobytes():
             symmetric = stored.Quantization.but(ZeroPoint=np.zeros(len(stored.Quantization.Scale), np.int64))
             file.set_operand(operator, _WEIGHTS, stored.but(Quantization=symmetric), weights)
         _set_bias(file, operator, bias)

@@ -15,6 +15,7 @@ import numpy as np
 import tflite
 
 _UNIONS = {"BuiltinOptions": "BuiltinOptions", "BuiltinOptions2": "BuiltinOptions2", "Details": "QuantizationDetails"}
+_UNIONS |= dict.fromkeys(("ArraySegments", "ArrayIndices"), "SparseIndexVector")
 _BUILTIN_CODE_SLOT = 10
 _DATA_ALIGNMENT = 16  # which the schema asks of a buffer
 

@@ -54,6 +54,9 @@ class TfliteWriter:
         """Makes an input a new constant, and leaves alone whatever else shares the old one's tensor or buffer."""
         graph, old = self.graph, int(operator.Inputs[position]) if position < len(operator.Inputs) else -1
         is_private = old >= 0 and sum([*other.Inputs, *other.Outputs].count(old) for other in graph.Operators) == 1
+        # The metadata would go on saying that the old tensor holds indices into a table.
+        is_private &= all(own.Name != b"COMPRESSION_METADATA" for own in self.model.Metadata or ())
+        entry = entry.but(Sparsity=None)
         buffer = graph.Tensors[old].Buffer if is_private else 0
         if buffer and [t.Buffer for g in self.model.Subgraphs for t in g.Tensors].count(buffer) == 1:
             self.model.Buffers[buffer] = _buffer(values)
