@@ -86,6 +86,15 @@ def test_the_benchmark_tool_knows_a_streaming_model_and_how_much_of_it_is_tuned(
     assert re.findall(r"(\d+)%", untuned) == ["0", "0"]
 
 
+def test_the_benchmark_tool_names_what_a_set_lacks(tmp_path):
+    (tmp_path / "deeper").mkdir()
+    (tmp_path / "deeper/transformer.tflite").touch()
+    command = [sys.executable, ROOT / "tools/benchmark", tmp_path, "--set", "awkward"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "for lstm_unroll, keras__attention," in done.stderr
+
+
 def test_the_benchmark_tool_sets_each_chip_against_cmsis_nn():
     command = [sys.executable, ROOT / "tools/benchmark", need_shared("models/benchmark/anomaly.tflite"), "--chips"]
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
