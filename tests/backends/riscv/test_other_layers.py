@@ -44,7 +44,11 @@ def test_filters(family):
         (2000, 2.0**-14, 2**24, True),
         (2000, 2.0**-16, 0, False),
         (4, 2.0**-17, 2**31, False),
-        (4, 0.25, 0, False),
+        (4, 0.25, 0, True),
+        (4, 10.0, 0, True),
+        (4, 20.0, 0, False),
+        (4, 2.0**-30, 2**40, True),
+        (4, 2.0**-30, -(2**46), True),
     ],
 )
 def test_sums_beyond_an_int32_are_tuned_only_where_they_saturate(depth, scale, bias, is_tuned):
@@ -58,6 +62,16 @@ def test_sums_beyond_an_int32_are_tuned_only_where_they_saturate(depth, scale, b
         levels = np.array([-32768, -16385, -4200, -1, 255, 1000, 4200, 8192, 32767], np.int16)
         bench.add_every_offer(node, [levels.reshape(1, 9, 1, 1).repeat(depth, axis=3)])
         run(bench)
+
+
+@pytest.mark.parametrize("family", [Convolution, Depthwise])
+def test_int16_layers_with_dead_channels_and_large_scales(family):
+    bench = Bench("d45", np.random.default_rng(2))
+    node = filter_node(bench.rng, family, Window(same_axis(4, 3), same_axis(4, 3), 4), 4, 0)
+    node.inputs[1].data[...] //= 64
+    rule = Requantization(np.array([0.3, 1.7, 2.0**-30, 0.01]), 0, -32768, 32767, INT16, Rule.FIXED_WIDE)
+    bench.add_every_offer(with_int16_input(node, rule, np.array([5, -9, -(2**40), 300])))
+    run(bench)
 
 
 def test_a_depthwise_sum_that_would_wrap_stays_portable():

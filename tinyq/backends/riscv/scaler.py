@@ -116,7 +116,7 @@ class Scaler:
 
     def _scale_simd(self, value: str) -> None:
         code, scaling, held = self._code, self._scaling, self._layer | self._channel
-        if scaling.form is Form.GENERAL:
+        if scaling.shifts_left:
             code.op("sll", value, value, held["left"])
         code.op("mulh" if scaling.form is Form.WIDE else "kwmmul.u", value, value, held["multiplier"])
         if self._shifts_by_product:

@@ -39,6 +39,7 @@ class Scaling:
     input_bytes: int = 1
     may_overflow: bool = False  # whether the accumulator of int16 inputs can outgrow an int32
     rounds_twice: bool = True  # or else no channel shifts, and the short form for rectified outputs serves for all
+    shifts_left: bool = False  # before it multiplies
     shifts_by_product: bool = False  # whether a signed form's `away_multiplier` is exact for every channel
 
     @property
@@ -53,7 +54,7 @@ class Scaling:
     @property
     def shift_bytes(self) -> int:
         """A channel stores its right shift, and then its left one."""
-        return {Form.RAW: 0, Form.GENERAL: 2}.get(self.form, 1)
+        return 0 if self.form is Form.RAW else 1 + self.shifts_left
 
     @property
     def is_offset_binary(self) -> bool:
@@ -105,33 +106,49 @@ def filter_constants(node: Node, target: Target) -> Constants | None:
         scaling, multipliers, shifts = Scaling(target, Form.RAW), *np.zeros((2, bias.size, 0), np.int32)
     elif rule.rule is Rule.FIXED:
         scaling, multipliers, shifts = _choose_form(rule, sums, filters, biases, target)
-    elif _suits_wide_form(rule, sums, filters):
-        scaling = Scaling(target, Form.WIDE, 2, 0, int(rule.low), int(rule.high))
-        multipliers, right = (np.broadcast_to(values, bias.shape)[:, None] for values in rule.operands.values())
-        multipliers, shifts = multipliers << 16, np.maximum(right - 16, 0)
     else:
-        return None
+        rule = _with_modest_dead_channels(rule, sums, filters, biases)
+        sums = Sums.of(filters, biases, 0, input_bits=16)
+        if not (wide := _wide_form(rule, sums, filters, target)):
+            return None
+        scaling, multipliers, shifts = wide
     if input_bytes > 1:
         scaling = replace(scaling, input_bytes=2, may_overflow=bool(sums.largest_accumulator.max() >= 2**31))
     biases -= op.input_zero_point * filters.sum(axis=(1, 2, 3), dtype=np.int64)
     return Constants(scaling, filters, biases.astype("<i4"), multipliers.astype("<i4"), shifts.astype(np.uint8))
 
 
-def _suits_wide_form(rule: Requantization, sums: Sums, filters: Array) -> bool:
+def _with_modest_dead_channels(rule: Requantization, sums: Sums, filters: Array, biases: Array) -> Requantization:
+    """A dead channel's bias is often far beyond an int32. It is rewritten in place, as eight times its one output."""
+    largest = sums.largest_accumulator
+    ends = rule.apply(np.stack([sums.least, sums.most]) + sums.offset)
+    never_wrap = (largest < 2**47) & (largest * rule.scales < 2**30)
+    dead = (largest >= 2**31) & never_wrap & (ends[0] == ends[1])
+    filters[dead], biases[dead] = 0, 8 * (ends[0, dead].astype(np.int64) - rule.zero_point)
+    return replace(rule, scales=np.where(dead, 1 / 8, rule.scales))
+
+
+def _wide_form(rule: Requantization, sums: Sums, filters: Array, target: Target) -> tuple[Scaling, Array, Array] | None:
     """The high word of accumulator * (multiplier << 16), rounded by what is left of the shift, is the reference's.
+
+    Where nothing would be left, the accumulator is first shifted left.
 
     A sum that could outgrow an int32 is summed as 256 * high + low, and its high part is cut off at CUT_OFF_BITS. That
     changes no output as long as every accumulator that is cut off saturates all the same.
     """
-    if rule.dtype != np.int16 or rule.zero_point or (rule.operands["right"] <= 16)[rule.multipliers > 0].any():
-        return False
-    largest = sums.largest_accumulator
-    if largest.max() < 2**31:
-        return True
-    low_part = 256 * abs(filters.astype(np.int64)).sum(axis=(1, 2, 3)) + abs(sums.offset)
-    least_cut = (256 << CUT_OFF_BITS) - 256 - low_part
-    saturates = (least_cut * rule.scales > 1.01 * 2**15) & (largest * rule.scales < 2**30)
-    return bool((saturates | (largest + low_part < 256 << CUT_OFF_BITS)).all())
+    multipliers, right = (values.astype(np.int32) for values in rule.operands.values())
+    left, largest = np.maximum(17 - right, 0) * (multipliers > 0), sums.largest_accumulator
+    if rule.dtype != np.int16 or rule.zero_point or left.max() > 16 or (largest >= 2.0 ** (31 - left))[left > 0].any():
+        return None
+    if largest.max() >= 2**31:
+        low_part = 256 * abs(filters.astype(np.int64)).sum(axis=(1, 2, 3)) + abs(sums.offset)
+        least_cut = (256 << CUT_OFF_BITS) - 256 - low_part
+        saturates = (least_cut * rule.scales > 1.01 * 2**15) & (largest * rule.scales < 2**30)
+        if not (saturates | (largest + low_part < 256 << CUT_OFF_BITS)).all():
+            return None
+    scaling = Scaling(target, Form.WIDE, 2, 0, int(rule.low), int(rule.high), shifts_left=bool(left.any()))
+    shifts = np.stack([np.maximum(right + left - 16, 0), left], axis=1)
+    return scaling, multipliers[:, None] << 16, shifts[:, : scaling.shift_bytes]
 
 
 def _choose_form(
@@ -157,7 +174,9 @@ def _choose_form(
     if awkward.any() or (rule.dtype != np.int8 and (rule.zero_point or not target.has(Feature.PACKED_SIMD))):
         form = Form.GENERAL
     bounds = int(rule.zero_point), int(rule.low), int(rule.high)
-    scaling = Scaling(target, form, rule.dtype.itemsize, *bounds, rounds_twice=rounds_twice)
+    scaling = Scaling(
+        target, form, rule.dtype.itemsize, *bounds, rounds_twice=rounds_twice, shifts_left=form is Form.GENERAL
+    )
     if form is Form.SIGNED and scaling.simd:
         # Products that saturate do so however they round.
         exact_below = 2.0 ** (31 - right)

@@ -114,7 +114,7 @@ class Tiling:
     def registers(self) -> int:
         """Two pointers and the sums need registers throughout. The operands and the scaler take turns at the rest."""
         operands = sum(self.rings) + (0 if self.scaling.simd else 2)
-        return 2 + self.lines * self.channels + max(operands, 7 if self.scaling.form is Form.GENERAL else 6)
+        return 2 + self.lines * self.channels + max(operands, 6 + self.scaling.shifts_left)
 
     @cached_property
     def loop(self) -> Loop:
