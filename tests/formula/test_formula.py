@@ -52,6 +52,7 @@ def float_results(a, b):
         *(compare(a, b) for compare in COMPARISONS),
         *(a.equals(b), select(a < b, literal(-0.0, a.dtype), 0), tame.cast(np.int32), round_half_away(tame)),
         a.cast(np.float32),
+        *(join(*(x.reinterpret(f"u{x.dtype.itemsize}") < 9 for x in (a, b))) for join in (operator.and_, operator.or_)),
     ]
 
 

@@ -160,6 +160,8 @@ def _spell(unit: Unit, term: Expr, operands: list[str]) -> tuple[str, bool]:
         return _float_arithmetic(unit, term, operands), False
     if term.primitive.compares and term.operands[0].dtype.kind == "f":
         return _float_comparison(unit, term, operands), False
+    if term.dtype == BOOL and term.primitive in (primitives.AND, primitives.OR):
+        operands = [f"(int){operands[0]}", operands[1]]  # or clang warns that && or || may have been meant
     return term.primitive.spelling.format(*operands, type=c_type(term.dtype)), True
 
 
