@@ -39,12 +39,13 @@ def joined(m, rng):
     return m.op("CONCATENATION", parts, m.like(parts[1], (2, 40, 9)), axis=2)
 
 
-def attention(m, rng):
+def attention(m, rng, biased=True):
     """Both operands of a dense layer are activations."""
-    x, weights = source(m, rng, (5, 12)), source(m, rng, (7, 12))
+    x, weights = source(m, rng, (1, 5, 12)), source(m, rng, (7, 12))
+    weights.zero *= biased  # so that one case has neither
     bias = m.constant(rng.integers(-9000, 9000, 7).astype(np.int32), x.scale * weights.scale)
-    y = m.tensor((5, 7), "int8", x.scale * weights.scale * 900, -20)
-    return m.op("FULLY_CONNECTED", [x, weights, bias], y, activation="RELU")
+    y = m.tensor((1, 5, 7), "int8", x.scale * weights.scale * 900, -20)
+    return m.op("FULLY_CONNECTED", [x, weights, bias if biased else None], y, activation="RELU", keep_num_dims=True)
 
 
 def wide_attention(m, rng, biased):
@@ -92,7 +93,8 @@ UNSIGNED = {
     )
     if not case.name.startswith(NOT_IN_LITERT)
 }
-OFFSET = [Case("offset_attention", attention), Case("offset_dense", offset_dense)]
+ATTENTION = [Case(f"offset_attention_{biased}", partial(attention, biased=biased)) for biased in (False, True)]
+OFFSET = [*ATTENTION, Case("offset_dense", offset_dense)]
 WIDE = [Case(f"wide_attention_{biased}", partial(wide_attention, biased=biased)) for biased in (False, True)]
 
 
@@ -133,6 +135,13 @@ def test_wide_weights_still_get_tuned_kernels_and_only_the_boundary_is_flipped(t
     plan = tinyq.convert(model, target).routines["run"].plan
     assert not any("portable" in kernel.name for node, kernel in plan.kernels.items() if node.macs)
     assert sum(node.output.dtype == np.uint8 and node.output.size > 1 for node in plan.graph.nodes) == 1
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "d45"])
+@pytest.mark.parametrize("case", ATTENTION, ids=lambda case: case.name)
+def test_weights_that_are_computed_get_tuned_kernels_too(case, target):
+    plan = tinyq.convert(model_from_bytes("m", case.model()), target).routines["run"].plan
+    assert ["portable" in kernel.name for node, kernel in plan.kernels.items() if node.macs] == [False]
 
 
 def test_the_int8_boundary_is_128_lower():

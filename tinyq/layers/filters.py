@@ -156,12 +156,13 @@ def multiply_rows(
     """A dense layer whose weights may be computed at run time."""
     weights = centred_weights(b, weights)
     (units, _, _, depth), offset = weights.shape, -zero_value(weights)
-    if offset == 0 and (weights.dtype == np.int8 or _is_wide(weights)):
+    has_one_scale, is_product = np.ptp(scaling.scales) == 0, weights.dtype == left.dtype and not weights.is_constant
+    if offset == 0 and (weights.dtype == np.int8 or _is_wide(weights)) and not (is_product and has_one_scale):
         return b.emit(row_filter(left, depth, scaling), [left, weights, bias], output)
-    require(np.ptp(scaling.scales) == 0, "weights that are computed at run time have one scale", weights)
+    require(has_one_scale, "weights that are computed at run time have one scale", weights)
     rows = left.size // depth
     shaped = output if output.shape[-2:] == (rows, units) else b.temporary_like("product", (rows, units), output)
-    if weights.dtype == left.dtype and not weights.is_constant:
+    if is_product:
         result = multiply_matrices(
             b, b.reshape(left, (rows, depth)), b.reshape(weights, (units, depth)), bias, scaling, shaped
         )
