@@ -24,10 +24,11 @@ from tinyq.quantizer.widths import FLOAT, Widths
 
 _LIMITS = np.linspace(0, 1, 17) ** 1.5  # where clipping is tried, as shares of the extreme value
 _TAIL_STEPS = np.arange(3)
+_THINNING = 0.75  # most tails fall off faster past the samples than among them, as a Gaussian's does
 _CANDIDATES = 2.0 ** -np.linspace(0, 8, 193)
 _LARGEST_ERROR = 1e9  # stands for the NaN or infinity of a curve that is clipped at a pole
 _MOST_ROOM = 2.0
-_INSURANCE = 1 / 3  # of the mean rounding loss: the most that a tensor may add, for more room
+_INSURANCE = 1 / 12  # of the mean rounding loss: the most that a tensor may add, for more room
 
 
 def tail_length(peaks: Array) -> Array:
@@ -97,7 +98,7 @@ def _side(uses: Sequence[_Use], sign: int, ceiling: float) -> tuple[Array, Array
     lower limits speak for the few beyond this one, or for none that were seen.
     """
     peaks = np.max([(use.values * sign).max(axis=(1, 2)) for use in uses], axis=0).clip(min=0)
-    extreme, tail = float(peaks.max()), float(tail_length(peaks))
+    extreme, tail = float(peaks.max()), float(tail_length(peaks)) * _THINNING
     if extreme == 0:
         return np.zeros(1), np.zeros(1)
     roots = np.sqrt(sum(use.clipping_losses(_LIMITS * extreme, sign) for use in uses))

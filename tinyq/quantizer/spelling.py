@@ -1,5 +1,6 @@
 """Restates float steps in the operators that have integer forms, and in the ways that round best."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +14,7 @@ from tinyq.quantizer.operators import MOST_JOINED
 from tinyq.quantizer.tracing import run_step
 
 _INT32_CODE = 2  # in TFLite's schema
+_MOST_AVERAGED = 16  # taps of a pool that becomes a filter, whose weights take flash
 _MASKED = -256.0  # stands for the -infinity of an attention mask, which no scale could hold
 
 
@@ -52,6 +54,18 @@ def _product(r: Recorder, step: Step) -> Tensor | None:
     return None
 
 
+def _average(r: Recorder, step: Step) -> Tensor | None:
+    """Averages span less than their inputs. A pool must keep its input's scale, but a mean or a filter need not."""
+    x, options = step.source, dict(step.options)
+    window, channels = (options.pop("filter_h"), options.pop("filter_w")), x.shape[3]
+    if window == x.shape[1:3] and step.output.size == channels and options.get("activation", "NONE") == "NONE":
+        return _mean(r, x, [1, 2])
+    if options["padding"] != "VALID" or math.prod(window) > _MOST_AVERAGED:
+        return None
+    inputs = x, floats(np.full((1, *window, channels), 1 / math.prod(window))), floats(np.zeros(channels), "bias")
+    return r.add("DEPTHWISE_CONV_2D", inputs, step.output.shape, depth_multiplier=1, **options)
+
+
 def _joined(r: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) <= MOST_JOINED:
         return r.concatenate(parts, axis)
@@ -88,9 +102,8 @@ def _restated(r: Recorder, step: Step, bits: int) -> Tensor | None:
         return r.map("MAXIMUM", x, r.map("MUL", x, -1.0))
     if kind == "CONCATENATION" and len(inputs) > MOST_JOINED:
         return _joined(r, inputs, options["axis"])
-    if kind == "AVERAGE_POOL_2D" and (options["filter_h"], options["filter_w"]) == x.shape[1:3]:
-        is_global = step.output.shape[1:3] == (1, 1) and options.get("activation", "NONE") == "NONE"
-        return _mean(r, x, [1, 2]) if is_global else None  # a mean has a scale of its own
+    if kind == "AVERAGE_POOL_2D":
+        return _average(r, step)
     return _product(r, step) if kind in ("FULLY_CONNECTED", "BATCH_MATMUL") else None
 
 
