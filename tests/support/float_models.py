@@ -4,7 +4,8 @@ import numpy as np
 
 from tests.support.builder import ModelBuilder
 from tests.support.control_cases import loop
-from tests.support.interpreters import TfliteMicro
+from tests.support.interpreters import TfliteMicro, assert_matches_interpreter
+from tests.support.needs import need_module
 from tinyq.frontends.tflite.lower import import_model
 
 
@@ -32,6 +33,15 @@ def keras_cnn():
     x = m.op("DEPTHWISE_CONV_2D", [x, *parameters], _real(m, 1, 2, 2, 8), depth_multiplier=1, **steps)
     x = _dense(m, rng, m.op("RESHAPE", [x, m.constant([1, 32])], _real(m, 1, 32)), 10)
     return m.finish(m.op("SOFTMAX", [x], m.like(x), beta=1.0))
+
+
+def keras_pools():
+    """The converter gives the axis of a 1D global pool as a scalar."""
+    m, rng = ModelBuilder(), np.random.default_rng(0)
+    parameters = [_weights(m, rng, 8, 3, fan_in=3), _weights(m, rng, 8)]
+    x = m.op("FULLY_CONNECTED", [m.input((1, 6, 3), "float32"), *parameters], _real(m, 1, 6, 8), keep_num_dims=True)
+    pools = [m.op(kind, [x, m.constant(1)], _real(m, 1, 8)) for kind in ("MEAN", "REDUCE_MAX")]
+    return m.finish(_dense(m, rng, m.op("CONCATENATION", pools, _real(m, 1, 16), axis=-1), 4))
 
 
 def looped_lstm(turns=6, units=8):
@@ -69,3 +79,17 @@ def tflite_micro_outputs(data, samples):
 
 def rms_error(found, expected):
     return np.sqrt(np.square(found.reshape(expected.shape) - expected).mean())
+
+
+def assert_is_standard(model):
+    """tflite-micro gives the reference's bits, and LiteRT, as its users open a file, nearly the same outputs."""
+    samples = noise_for(model, 4, seed=1)
+    assert_matches_interpreter(model.data, [samples])
+    need_module("ai_edge_litert")
+    from ai_edge_litert.interpreter import Interpreter
+
+    litert, (expected,) = Interpreter(model_content=model.data), model.run(samples)
+    litert.allocate_tensors()
+    litert.set_tensor(litert.get_input_details()[0]["index"], samples[0])
+    litert.invoke()
+    assert rms_error(litert.get_tensor(litert.get_output_details()[0]["index"]), expected[0]) <= expected.std() / 10

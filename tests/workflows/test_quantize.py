@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import tinyq
 from tests.support.float_models import keras_cnn, rms_error
@@ -57,7 +58,8 @@ def test_it_prints_progress_and_a_summary(model):
 
 def test_the_layer_that_loses_most_comes_first(tmp_path):
     g = OnnxBuilder()
-    swamped = g.Add(x := g.dense(g.input(1, 8), 8, 8), large := g.Mul(g.Tanh(x), 10.0))
+    x = g.input(1, 8)
+    swamped = g.Add(g.dense(x, 8, 8), large := g.Mul(g.dense(x, 8, 8), 10.0))
     path = g.save(tmp_path, g.dense(g.Sub(swamped, large), 8, 4))
     layers = tinyq.quantize(path, samples_for(path, 60)).layers
     assert layers[0].kind == "ADD" and sum(layer.share for layer in layers) == pytest.approx(1)
@@ -99,6 +101,16 @@ def test_bad_samples_are_named_and_the_output_is_left_alone(arrays, words, model
     done = quantize(model, **arrays)
     assert done.status == 2 and words in done.err
     assert model.with_name("out.tflite").read_text() == "earlier"
+
+
+def test_images_are_taken_as_0_to_1_with_a_warning(model, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (50, 8, 8), np.uint8)
+    (folder := tmp_path / "images").mkdir()
+    for number, image in enumerate(pixels):
+        Image.fromarray(image).save(folder / f"{number:02}.png")
+    done = command("quantize", model, folder, "-o", tmp_path / "out.tflite")
+    assert done.status == 0 and "0 to 1" in done.err
+    assert (tmp_path / "out.tflite").read_bytes() == tinyq.quantize(model, pixels * np.float32(1 / 255)).model.data
 
 
 def test_few_samples_get_a_warning(model):

@@ -42,9 +42,8 @@ def quantize(model: Path, data: Path, output: Path, as_json: bool, **settings: A
 
     options.protect(output, model, data)
     loaded = options.load_model(model, {name: settings.pop(name) for name in ("outputs", "layout", "audio")})
-    samples = options.read_inputs(loaded, data)
     with progress_bar("Quantizing") as progress:
-        result = quantize(loaded, samples, output, progress=progress, **options.given(settings))
+        result = quantize(loaded, data, output, progress=progress, **options.given(settings))
     if as_json:
         fields = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
         print_json(fields | {"model": model, "output": output})

@@ -18,7 +18,9 @@ _FROM_KERAS = (
     "a Keras model",
     """export it to a float .tflite file with TensorFlow, and give tinyq that file:
     model = keras.models.load_model({path!r})
-    pathlib.Path("model.tflite").write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())""",
+    sample = keras.Input(model.input_shape[1:], batch_size=1)  # recurrent layers need a fixed batch
+    converter = tf.lite.TFLiteConverter.from_keras_model(keras.Model(sample, model(sample)))
+    pathlib.Path("model.tflite").write_bytes(converter.convert())""",
 )
 _UNEXPORTED = {
     ".pt2": (

@@ -29,7 +29,7 @@ def carried(step: Step, marks: dict[Tensor, Array]) -> Array | None:
     if not all(map(is_real, step.variables)) or any(own.any() and own.min() > -1e38 for own in constants.values()):
         return None
     if step.kind in _ALONG_AXES:
-        axes = np.asarray(step.inputs[1].data) % len(step.source.shape)
+        axes = np.ravel(np.asarray(step.inputs[1].data)) % len(step.source.shape)
         return None if len(step.source.shape) - 1 in axes else marks[step.source][None]
     if step.kind in _ALONG_PIXELS:
         return marks[step.source][None] if step.options.get("activation", "NONE") in ("NONE", "RELU") else None

@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from tinyq.frontends.network import Network, Recorder, Step, floats, integers
-from tinyq.graph import Tensor, constant
+from tinyq.graph import Array, Tensor, constant
 from tinyq.quantizer.channels import is_real
 from tinyq.quantizer.operators import MOST_JOINED
 from tinyq.quantizer.tracing import run_step
@@ -66,6 +67,16 @@ def _average(r: Recorder, step: Step) -> Tensor | None:
     return r.add("DEPTHWISE_CONV_2D", inputs, step.output.shape, depth_multiplier=1, **options)
 
 
+def _pooled_maximum(r: Recorder, x: Tensor, axes: Array) -> Tensor | None:
+    """tflite-micro pools int16s, but does not reduce them."""
+    first, end = int(axes.min()), int(axes.max()) + 1
+    outer, length, inner = map(math.prod, (x.shape[:first], x.shape[first:end], x.shape[end:]))
+    if end - first != np.unique(axes).size:
+        return None
+    window: dict[str, Any] = {"filter_h": 1, "filter_w": length, "stride_h": 1, "stride_w": 1, "padding": "VALID"}
+    return r.add("MAX_POOL_2D", [r.reshape(x, (1, outer, length, inner))], (1, outer, 1, inner), **window)
+
+
 def _joined(r: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) <= MOST_JOINED:
         return r.concatenate(parts, axis)
@@ -98,6 +109,8 @@ def _restated(r: Recorder, step: Step, bits: int) -> Tensor | None:
         return r.add("SELECT_V2", inputs, x.shape, np.float32)
     if kind == "HARD_SWISH" and bits > 8:
         return r.map("MUL", x, r.map("MUL", r.map("ADD", x, 3.0, activation="RELU6"), 1 / 6))
+    if kind == "REDUCE_MAX" and bits > 8:
+        return _pooled_maximum(r, x, np.asarray(inputs[1].data) % len(x.shape))
     if kind == "ABS":
         return r.map("MAXIMUM", x, r.map("MUL", x, -1.0))
     if kind == "CONCATENATION" and len(inputs) > MOST_JOINED:

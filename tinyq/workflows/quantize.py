@@ -1,17 +1,16 @@
 """`tinyq quantize`: a full-integer .tflite file from a float model and some samples."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from tinyq.errors import ModelWarning, RequestError
+from tinyq.errors import RequestError
 from tinyq.formats.atomic import require_writable, write_file
 from tinyq.formats.audio_recipe import RecipeSource
-from tinyq.formats.samples import Samples, SampleSource
+from tinyq.formats.samples import SampleSource
 from tinyq.frontends.network import Network
 from tinyq.frontends.tflite.networks import read_network
 from tinyq.graph import Array, Graph
@@ -21,11 +20,8 @@ from tinyq.quantizer.integers import stored
 from tinyq.quantizer.pipeline import Settings, quantize_network
 from tinyq.quantizer.tracing import run_graph
 from tinyq.reference import Reference
+from tinyq.workflows.calibration import read_calibration, split_samples
 from tinyq.workflows.scoring import class_count, predict
-
-_FEWEST_SAMPLES, _ADVISED_SAMPLES = 10, 50
-_MOST_CALIBRATED, _MOST_HELD_OUT = 256, 1000
-_MOST_ELEMENTS = 1 << 27  # of all tensors and samples, which are in memory together
 
 
 @dataclass(frozen=True)
@@ -87,9 +83,8 @@ def quantize(
         _check_output(Path(output))
     source = as_model(model, outputs=outputs, layout=layout, audio=audio)
     network, names = _float_network(source)
-    samples = source.read_samples(data)
-    _check_samples(samples)
-    fitted, held_out = _split(samples, sum(tensor.size for tensor in network.producers))
+    samples = read_calibration(source, data)
+    fitted, held_out = split_samples(samples, sum(tensor.size for tensor in network.producers))
 
     def advance(share: float) -> None:
         if progress:
@@ -149,42 +144,6 @@ def _float_network(source: Model) -> tuple[Network, Sequence[str]]:
 
     translation = translate(source.data, source.layout, source.last_layers)
     return translation.network, translation.output_names
-
-
-def _distinct(inputs: Sequence[Array]) -> int:
-    return len({hash(b"".join(array.tobytes() for array in sample)) for sample in zip(*inputs, strict=True)})
-
-
-def _check_samples(samples: Samples) -> None:
-    for index, array in enumerate(samples.inputs):
-        if len(bad := np.flatnonzero(~np.isfinite(array.reshape(len(array), -1)).all(axis=1))):
-            raise RequestError(
-                f"input {index} holds NaN or infinity in {len(bad)} of {len(array)} samples, first in sample {bad[0]}; "
-                "remove or fill those samples"
-            )
-    count, distinct, remedy = len(samples), _distinct(samples.inputs), "give about 100 real ones, as varied as in use"
-    if count < _FEWEST_SAMPLES:
-        raise RequestError(f"too few samples: found {count}, and ranges need at least {_FEWEST_SAMPLES}; {remedy}")
-    if distinct < _FEWEST_SAMPLES:
-        found = "the data is constant: all samples are the same" if distinct == 1 else f"only {distinct} samples differ"
-        raise RequestError(f"{found}, so they show no ranges; {remedy}")
-    if distinct < _ADVISED_SAMPLES:
-        warnings.warn(f"{distinct} different samples may miss values; {remedy}", ModelWarning, stacklevel=3)
-    for index in (index for index, array in enumerate(samples.inputs) if array.min() == array.max()):
-        text = f"input {index} is constant in these samples, so the model will clip its other values; {remedy}"
-        warnings.warn(text, ModelWarning, stacklevel=3)
-
-
-def _split(samples: Samples, elements: int) -> tuple[Array, Array]:
-    """The samples to calibrate on, and those to hold out. Both are shuffled, since files are often sorted by class."""
-    order = np.random.default_rng(0).permutation(len(samples))
-    is_test = np.arange(len(order)) < len(order) // 5
-    if samples.is_test is not None and samples.is_test.any():
-        is_test = samples.is_test[order]
-        if (left := np.count_nonzero(~is_test)) < _FEWEST_SAMPLES * 4 // 5:
-            raise RequestError(f"too few samples: is_test leaves {left} to calibrate on; mark fewer, or leave it out")
-    most = min(max(_MOST_ELEMENTS // elements, 16), _MOST_CALIBRATED)
-    return order[~is_test][:most], order[is_test][: most * _MOST_HELD_OUT // _MOST_CALIBRATED]
 
 
 def _integer_outputs(graph: Graph, inputs: Sequence[Array]) -> list[Array]:

@@ -13,7 +13,8 @@ from tinyq.frontends.onnx.table import OPERATORS
 from tinyq.layers.blockers import UnsupportedModel
 from tinyq.model import import_onnx, model_from_bytes
 
-ONLY_CONSTANT = {"Shape", "Size", "Cast"}  # their cases give nothing that is computed, or are of other types
+# Their cases give nothing that is computed, or have inputs of other types.
+ONLY_CONSTANT = {"Shape", "Size", "Cast", "Where", "And", "Or", "Not", "Equal"}
 ALL_COMPUTED = {"Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Concat", "MatMul"}
 KINDS = sorted(name for name in OPERATORS if "." not in name and name not in ONLY_CONSTANT)
 
@@ -22,7 +23,7 @@ KINDS = sorted(name for name in OPERATORS if "." not in name and name not in ONL
 def node_cases():
     """Importing one of onnx's modules of cases records them."""
     package = import_module("onnx.backend.test.case.node")
-    wanted = {kind.lower() for kind in KINDS} | {"batchnorm", "instancenorm"}
+    wanted = {kind.lower() for kind in KINDS} | {"batchnorm", "instancenorm", "greaterequal", "lessequal"}
     with warnings.catch_warnings(action="ignore"):
         for module in pkgutil.iter_modules(package.__path__):
             if module.name.replace("_", "") in wanted:
@@ -57,11 +58,10 @@ def test_each_case_is_right_or_refused_for_a_stated_limit(kind):
             pairs = list(results(case, kind))
         except UnsupportedModel as error:
             assert "fit together" not in str(error), case.name
-            print("REFUSED", case.name, error.blockers[0])
             continue
         for found, expected in pairs:
+            found = found.view(bool) if expected.dtype == bool else found
             assert (found.shape[1:], found.dtype) == (expected.shape, expected.dtype), case.name
             np.testing.assert_allclose(found[0], expected, rtol=1e-3, atol=1e-5, err_msg=case.name)
         passed += 1
-    print("PASSED", kind, passed)
     assert passed

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tinyq.formula import float_math
-from tinyq.frontends.onnx import arithmetic, filters, movement, quantized, sequences
+from tinyq.frontends.onnx import arithmetic, conditions, filters, movement, quantized, sequences
 from tinyq.frontends.onnx.arithmetic import binary, curve, global_pool, reduction, unary
 from tinyq.frontends.onnx.scope import Call, Translate
 
@@ -25,6 +25,10 @@ def _plain(kind: str) -> Row:
 
 def _binary(kind: str) -> Row:
     return Row(kind, binary(kind))
+
+
+def _flags(kind: str) -> Row:
+    return Row(kind, conditions.flags(kind))
 
 
 _GELU = Row("GELU", curve(float_math.gelu, approximate="none"))
@@ -82,6 +86,16 @@ FLOAT_OPERATORS = {
     "Sqrt": _plain("SQRT"),
     "Abs": _plain("ABS"),
     "Neg": _plain("NEG"),
+    "Equal": _flags("EQUAL"),
+    "Greater": _flags("GREATER"),
+    "GreaterOrEqual": _flags("GREATER_EQUAL"),
+    "Less": _flags("LESS"),
+    "LessOrEqual": _flags("LESS_EQUAL"),
+    "And": _flags("LOGICAL_AND"),
+    "Or": _flags("LOGICAL_OR"),
+    "Not": _flags("LOGICAL_NOT"),
+    "IsNaN": Row("NOT_EQUAL", conditions.is_nan),
+    "Where": Row("SELECT_V2", conditions.where),
     "Reshape": Row("RESHAPE", movement.reshape, selects=True),
     "Flatten": Row("RESHAPE", movement.flatten, selects=True),
     "Squeeze": Row("SQUEEZE", movement.squeeze, selects=True),
