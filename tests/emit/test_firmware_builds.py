@@ -11,7 +11,7 @@ from tests.support.flags import FLAG_SETS, firmware_flags
 from tests.support.kernels import prove
 from tests.support.networks import Network
 from tests.support.payloads import BUILDS, need_toolchain
-from tests.training.networks import build, residual
+from tests.training.networks import build
 from tinyq.build.toolchain import CompilerError, find_toolchain
 from tinyq.standalone.catalog import KERNELS, generate
 from tinyq.targets import PORTABLE
@@ -22,9 +22,15 @@ MATRIX = [(target, toolchain, name) for target, toolchain in BUILDS for name in 
 HALF = [case for i, case in enumerate(MATRIX) if (i + i // len(FLAG_SETS) + i // (2 * len(FLAG_SETS))) % 2]
 
 
+def one_of_each(n):
+    x = n.conv(n.input(6, 5, 2), 8, (3, 3), activation="NONE")
+    x = n.add(x, n.conv(n.depthwise(x), 8, activation="NONE"))
+    return n.squash("SOFTMAX", n.dense(n.mean(x), 4))
+
+
 @cache
 def learner(target):
-    return tinyq.convert(build(residual)[1], target, update="all")
+    return tinyq.convert(build(one_of_each)[1], target, update="all")
 
 
 def small_model(name="net", channels=8):

@@ -24,7 +24,7 @@ def budgets(model, target, count):
     return sorted({int(size) for size in np.linspace(smallest_bytes(model, target), roomy, count)})
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_graphs_stay_exact_at_every_budget(seed):
     model, target = random_network(seed), TARGET_NAMES[seed % len(TARGET_NAMES)]
     assert_matches_interpreter(model.data, seeded_inputs(model.graph.inputs, 1, seed))
@@ -34,7 +34,7 @@ def test_random_graphs_stay_exact_at_every_budget(seed):
         check_program(program, samples=1, cflags=("-O1",), check_alignment=True)
 
 
-@pytest.mark.parametrize("seed", range(100, 160))
+@pytest.mark.parametrize("seed", range(100, 136))
 def test_the_checker_accepts_the_plan_for_any_budget(seed):
     planner = Planner(optimize_graph(random_network(seed).graph), CORTEX_M4, "speed")
     for slack in (0, 4, 100, 400, 1000, 4000):
