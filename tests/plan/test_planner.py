@@ -79,6 +79,14 @@ def test_branches_are_ordered_for_the_lowest_peak():
     assert tinyq.convert(net.model(*(net.dense(y, 4) for y in wide)), "portable").arena_bytes < 2000
 
 
+def test_the_images_of_a_batch_are_priced_once():
+    net = Network()
+    images = net.file.input((5, 6, 6, 4), scale=0.05, zero=0)
+    program = tinyq.convert(net.model(net.conv(images, 8, kernel=3)))
+    kernels = [kernel for node, kernel in program.routines["run"].plan.kernels.items() if node.macs]
+    assert len(kernels) == 5 > len(set(kernels))
+
+
 def test_a_larger_budget_is_never_slower():
     model = mobile_network()
     plans = [tinyq.convert(model, ram_budget=budget).routines["run"].plan for budget in budgets(model, "cortex-m4", 2)]

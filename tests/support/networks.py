@@ -40,7 +40,7 @@ class Network:
 
     def _slide(self, kind, x, parameters, channels, kernel, stride, padding, name=None, **options):
         sizes = [-(-(size if padding == "SAME" else size - kernel + 1) // stride) for size in x.shape[1:3]]
-        shape = (1, *sizes, channels)
+        shape = (x.shape[0], *sizes, channels)
         y = self._result(shape, name) if parameters else self.file.like(x, shape)
         if self.quirky and self.rng.random() < 0.6:
             options["activation"] = self.rng.choice(["RELU", "RELU6"])

@@ -44,6 +44,18 @@ class Range:
 
 
 class Ranges(dict[Tensor, Range]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._filtered: dict[tuple[object, ...], Range] = {}
+
+    def filtered(self, node: Node, op: Filter) -> Range:
+        """Worked out once for all the images of a batch, each of which has a node."""
+        image = self[node.inputs[0]]
+        key = op, *node.inputs[1:], image.low.tobytes(), image.high.tobytes()
+        if key not in self._filtered:
+            self._filtered[key] = _filter(node, op, image)
+        return self._filtered[key]
+
     def __missing__(self, tensor: Tensor) -> Range:
         if tensor.data is not None:
             rows = tensor.data.reshape(-1, math.prod(tensor.shape[-1:])).astype(np.int64)
@@ -115,7 +127,7 @@ def _output_range(node: Node, ranges: Ranges) -> Range | None:
     op = node.op
     if isinstance(op, Filter):
         has_constants = all(tensor.is_constant for tensor in node.inputs[1:])
-        return _filter(node, op, ranges[node.inputs[0]]) if has_constants else None
+        return ranges.filtered(node, op) if has_constants else None
     if isinstance(op, Map):
         return None if any(p.dtype == BOOL for p in op.formula.parameters) else _map(node, op, ranges)
     if isinstance(op, Pool):

@@ -1,11 +1,14 @@
 """From an optimized graph to a checked plan."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass, replace
 
 from tinyq.backends import candidates
+from tinyq.backends.kernel import Kernel
 from tinyq.errors import RequestError
-from tinyq.graph import Graph, Tensor
+from tinyq.graph import Graph, Node, Tensor
+from tinyq.ops.convolution import Filter
 from tinyq.payload import Place, Region
 from tinyq.plan.actions import build_stage
 from tinyq.plan.checker import check_plan
@@ -50,6 +53,17 @@ def _plain_peak(timeline: Timeline) -> int:
     return max((Segment(chain, (), 0, 0).arena_bytes for chain in singles), default=0)
 
 
+def _offers(nodes: Iterable[Node], target: Target) -> dict[Node, list[Kernel]]:
+    """The images of a batch have a node each, and those share their offers."""
+    firsts: dict[object, Node] = {}
+    offers: dict[Node, list[Kernel]] = {}
+    for node in nodes:
+        operands = ((t.shape, t.dtype) if t.is_activation else t for t in node.inputs + node.outputs)
+        first = firsts.setdefault((node.op, node.layer, *operands), node) if isinstance(node.op, Filter) else node
+        offers[node] = candidates(node, target) if first is node else offers[first]
+    return offers
+
+
 class Planner:
     """Knows every trade of RAM against speed for one graph, and makes the plan for any of them."""
 
@@ -57,7 +71,7 @@ class Planner:
         graph = split_long_filters(graph, target, step_cycles) if step_cycles else graph
         self._graph, self._step_cycles = graph, step_cycles
         self._storage = storage = Storage(graph)
-        offers = {node: candidates(node, target) for node in graph.nodes if node not in storage.views}
+        offers = _offers((node for node in graph.nodes if node not in storage.views), target)
         for node in (node for node, kernels in offers.items() if not kernels):
             raise RequestError(f"{node.layer} has no kernel for {target}; please report it")
         # The search counts whole tensors, so the file's own order may still stream better.
