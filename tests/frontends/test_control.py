@@ -37,9 +37,10 @@ def test_weights_are_stored_once_and_results_joined_once():
 
 @pytest.mark.parametrize(
     ("trips", "kind", "cause"),
-    [(None, "NEG", "depends on the data"), (2**30, "NEG", "at most 4,096 trips"), (2, "CUMSUM", "in its CUMSUM")],
+    [(None, "NEG", "depends on the data"), (2**30, "NEG", "at most 50 trips"), (2, "CUMSUM", "in its CUMSUM")],
 )
-def test_refusals(trips, kind, cause):
+def test_refusals(monkeypatch, trips, kind, cause):
+    monkeypatch.setattr("tinyq.frontends.tflite.control.MAX_TRIPS", 50)
     m = ModelBuilder()
     x, limit = m.input((2,), "float32"), m.input((), "int32")
     y, _ = loop(m, [x, limit], trips or limit, lambda body, i, x, n: (body.op(kind, [x], body.like(x)), n))
