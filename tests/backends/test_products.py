@@ -60,10 +60,10 @@ def test_random_products_on_random_bands(target, seed):
     bench = Bench(target, np.random.default_rng(seed))
     if not bench.target.back_ends:
         bench.offers = lambda node: portable.kernels(node, bench.target)
-    families = [random_product] * 18 + [random_int16_product] * 12 * (target != "d45")
+    families = [random_product] * 18 + [random_int16_product] * 12
     for family in families:
         bench.add_any_offer(family(bench.rng))
-    assert len(bench.trials) == len(families)
+    assert len(bench.trials) >= len(families) - 4 * (target == "d45")  # the deepest int16 sums stay in plain C
     run(bench)
 
 

@@ -14,7 +14,7 @@ class Call:
 
     `input(i)` and `output(i)` give C pointers of the operand's element type, to the first of its rows that the band
     touches. Asking for a constant input is what puts it in flash, so a kernel that packs its own weights does not ask.
-    An operand that is cut into rows is aligned to gcd(bytes in a row, 4); other activations, state and `scratch` (a
+    An operand of several rows is aligned to gcd(bytes in a row, 4); other activations, state and `scratch` (a
     uint8_t pointer) to 4. Constants are aligned only to their type.
     """
 

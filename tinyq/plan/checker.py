@@ -144,7 +144,7 @@ def _check_operands(call: Compute) -> None:
         rows = use.span(call.rows) if use else range(1)
         if operand.tensor is not tensor or operand.span != range(rows.start * row_bytes, rows.stop * row_bytes):
             raise UnsafePlan(node.layer, f"it is given the wrong part of {tensor}")
-        if (operand.address or 0) % max(tensor.dtype.itemsize, math.gcd(row_bytes, 4) if use else 4):
+        if (operand.address or 0) % max(tensor.dtype.itemsize, math.gcd(row_bytes, 4) if use and use.rows > 1 else 4):
             raise UnsafePlan(node.layer, f"{tensor} is misaligned")
     if len(call.scratch) < call.kernel.scratch_bytes(len(call.rows)) or call.scratch.start % 4:
         raise UnsafePlan(node.layer, "its scratch is too small or misaligned")

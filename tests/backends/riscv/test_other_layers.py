@@ -74,6 +74,15 @@ def test_int16_layers_with_dead_channels_and_large_scales(family):
     run(bench)
 
 
+def test_int16_rows_of_every_length_are_split_where_they_lie():
+    bench = Bench("d45", np.random.default_rng(2))
+    rule = Requantization(np.full(9, 2.0**-9), 0, -32768, 32767, INT16, Rule.FIXED_WIDE)
+    for depth in range(1, 9):
+        node = filter_node(bench.rng, Convolution, Window(same_axis(1), same_axis(1), depth), 9, 0)
+        bench.add_every_offer(with_int16_input(node, rule, np.arange(9)))
+    run(bench)
+
+
 def test_a_depthwise_sum_that_would_wrap_stays_portable():
     bench = Bench("d45", np.random.default_rng(2))
     node = filter_node(bench.rng, Depthwise, Window(same_axis(3, 3), same_axis(3, 3), 2), 2, 0)

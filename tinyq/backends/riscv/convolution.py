@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.patches import Arguments, PatchMethod, PatchSource, choose_source
 from tinyq.backends.riscv.scaling import filter_constants
 from tinyq.backends.riscv.strips import StripFormat, split_function, strip_function
@@ -58,15 +59,21 @@ class _Offer:
         y = self.source.window.y
         return (rows - 1) * y.stride + y.reach
 
+    def _staging(self, strip: StripFormat) -> tuple[Listing | None, Listing | None]:
+        """The functions that copy a strip and that split it, where it needs them."""
+        if self.source.is_split_directly:
+            return None, split_function(strip.target, ends_short=strip.row_bytes - strip.input_bytes >= 4)
+        split = split_function(strip.target, ends_short=False) if self.source.item_bytes > 1 else None
+        return strip_function(strip), split
+
     def cycles(self, rows: int) -> int:
         total, strips = 0, self.strips(rows)
         for height in set(strips):
             count = self.method.cycles(height, strips[0])
             if strip := self.source.strip:
-                stage = strip_function(strip)
-                count += _STRIP_CYCLES + stage.cycles(above=0, rows=self.input_rows(height), below=0)
-            if strip and self.source.item_bytes > 1:
-                count += split_function(strip.target).cycles(groups=self.input_rows(height) * strip.row_bytes // 8)
+                rows_read = self.input_rows(height)
+                trips = {"above": 0, "rows": rows_read, "below": 0, "groups": rows_read * strip.row_bytes // 8}
+                count += _STRIP_CYCLES + sum(each.cycles(**trips) for each in self._staging(strip) if each)
             total += count * strips.count(height)
         return total
 
@@ -79,7 +86,7 @@ class _Offer:
     def kernel(self) -> Kernel:
         flash_bytes = self.method.flash_bytes
         if self.source.strip:
-            flash_bytes += strip_function(self.source.strip).flash_bytes + _DRIVER_BYTES
+            flash_bytes += sum(each.flash_bytes for each in self._staging(self.source.strip) if each) + _DRIVER_BYTES
         return Kernel(self.method.name, self.emit, cache(self.cycles), flash_bytes, self.scratch_bytes)
 
     def emit(self, unit: Unit, call: Call) -> str:
@@ -91,11 +98,20 @@ class _Offer:
         return f"{driver}({call.input(0)}, {output}, {call.scratch}, {band.pad}, {band.size}, {band.output_size});"
 
     def _driver(self, unit: Unit, strip: StripFormat, shortest: int) -> str:
-        y, stage = self.source.window.y, strip_function(strip).define(unit)
-        method = self.method.emit(unit, Arguments("patch", "output", "height", "scratch"), shortest)
-        if (item_bytes := self.source.item_bytes) > 1:
-            split = split_function(strip.target).define(unit)
-            method = f"{split}(strip + {strip.first_row}, (bottom - top) * {strip.row_bytes});\n{method}"
+        y, item_bytes, (stage, split) = self.source.window.y, self.source.item_bytes, self._staging(strip)
+        source, lines = f"input + first * {strip.input_bytes // item_bytes}", []
+        if stage:
+            lines.append("const int32_t end = bottom > input_rows ? input_rows : bottom;")
+            lines.append(f"{stage.define(unit)}({source}, strip, first - top, end - first, bottom - end);")
+        else:
+            lines.append("(void)input_rows;")
+        if split:
+            rows = f"strip + {strip.first_row}"
+            lines.append(
+                f"{split.define(unit)}({rows if stage else source}, {rows}, (bottom - top) * {strip.row_bytes});"
+            )
+        lines.append(self.method.emit(unit, Arguments("patch", "output", "height", "scratch"), shortest))
+        work = "\n".join(lines)
         text = f"""
 /* A band of a {y.kernel}x{strip.x.kernel} convolution, in strips of up to {self.strip_rows} rows */
 __attribute__((noinline)) static void {SELF}(const int{8 * item_bytes}_t *input, uint8_t *output, uint8_t *scratch,
@@ -106,9 +122,8 @@ __attribute__((noinline)) static void {SELF}(const int{8 * item_bytes}_t *input,
     int32_t top = -pad;
     for (int32_t strips = (rows + {self.strip_rows - 1}) / {self.strip_rows}; strips > 0; strips--) {{
         const int32_t height = rows / strips, bottom = top + (height - 1) * {y.stride} + {y.reach};
-        const int32_t first = top < 0 ? 0 : top, end = bottom > input_rows ? input_rows : bottom;
-        {stage}(input + first * {strip.input_bytes // item_bytes}, strip, first - top, end - first, bottom - end);
-{indent(method, 2)}
+        const int32_t first = top < 0 ? 0 : top;
+{indent(work, 2)}
         output += height * {self.output_row_bytes};
         top += height * {y.stride};
         rows -= height;

@@ -13,7 +13,7 @@ from tinyq.backends.riscv.planes import Planes
 from tinyq.backends.riscv.scaling import Constants, family, filter_constants
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node
-from tinyq.ops.convolution import Depthwise
+from tinyq.ops.convolution import Convolution, Depthwise, Filter
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
@@ -23,18 +23,23 @@ _TILES = {True: ((1, 12), (2, 12), (3, 6), (1, 4)), False: ((1, 10), (2, 4), (1,
 
 def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
     op = node.op
-    if not isinstance(op, Depthwise) or not (constants := filter_constants(node, target)):
+    # With one input channel of int16, a convolution's rows of taps are too short to repay splitting into bytes.
+    is_shallow = isinstance(op, Convolution) and op.window.channels == 1 and node.inputs[0].dtype.itemsize == 2
+    if not isinstance(op, Filter) or not (isinstance(op, Depthwise) or is_shallow):
+        return
+    if not (constants := filter_constants(node, target)):
         return
     if constants.scaling.may_overflow:  # KMADA would saturate
         return
-    yield from pixel_kernels(op, constants)
+    if isinstance(op, Depthwise):
+        yield from pixel_kernels(op, constants)
     (y, kernel_rows), (x, kernel_columns) = cropped(op.window.y), cropped(op.window.x)
     kernels = constants.weights[:, kernel_rows, kernel_columns, 0]
     # What was cropped met only padding, whose share of the bias must go with it.
     dropped = constants.weights.sum(axis=(1, 2, 3), dtype="i8") - kernels.sum(axis=(1, 2), dtype="i8")
     constants = replace(constants, biases=(constants.biases + op.input_zero_point * dropped).astype("<i4"))
-    shape = Axis(0, 0, y.kernel, y.stride, y.dilation)
-    base = Planes(constants.scaling, shape, x, op.window.channels, op.multiplier, op.input_zero_point, 1, 1)
+    shape, multiplier = Axis(0, 0, y.kernel, y.stride, y.dilation), len(kernels) // op.window.channels
+    base = Planes(constants.scaling, shape, x, op.window.channels, multiplier, op.input_zero_point, 1, 1)
     offers = [
         _Offer(op.window.y, y, replace(base, tile_rows=rows, tile_columns=columns), constants, kernels, False)
         for rows, columns in _TILES[constants.scaling.simd]

@@ -39,6 +39,13 @@ class PatchSource:
     def row_bytes(self) -> int:
         return self.strip.row_bytes if self.strip else self.window.x.size * self.pixel_bytes
 
+    @property
+    def is_split_directly(self) -> bool:
+        """Whether int16 rows already lie as a strip's do, so that splitting them is all the copying that they need."""
+        if not self.strip or self.item_bytes == 1 or self.strip.unfolded or self.window.is_padded:
+            return False
+        return self.window.y.size == 1 or self.strip.input_bytes == self.strip.row_bytes
+
     @cached_property
     def patches(self) -> Patches:
         x, y = self.window.x, self.window.y
@@ -57,7 +64,7 @@ class PatchSource:
 
 
 def choose_source(window: Window, groups: int, zero_point: int, scaling: Scaling) -> PatchSource:
-    """The source that copies least. int16 inputs are always copied, since they are then split in place."""
+    """The source that copies least. int16 inputs always have a strip, which holds them split."""
     x, item_bytes = window.x, scaling.input_bytes
     lines = StripFormat(x, window.channels * item_bytes, groups, zero_point, scaling.target, grain=4 * item_bytes)
     is_contiguous = groups == 1 and (x.dilation == 1 or x.kernel == 1)

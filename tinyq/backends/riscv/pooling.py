@@ -69,19 +69,27 @@ class _PixelWriter:
             self._count, self._multiplies = count, False
         self._half = "" if self._multiplies else code.new("srli", self._count, 1)
 
-    def write(self, for_each_tap: Callable[[Callable[[], None]], None]) -> None:
-        """Advances both pointers by a pixel."""
+    def write(self, for_each_tap: Callable[[Callable[[], None]], None], is_in_line: bool = False) -> None:
+        """Advances both pointers by a pixel. Where no loop visits the taps, a maximum starts as the first of them."""
         code, pool, reducer = self._code, self._pool, self._reducer
-        highest = (1 << 8 * pool.item_bytes - 1) - 1
+        highest, starts_with_tap = (1 << 8 * pool.item_bytes - 1) - 1, pool.is_maximum and is_in_line
 
         def block(channels: list[int]) -> None:
-            results = [code.new("mv", self._low if pool.is_maximum else "zero") for _ in channels]
-            for_each_tap(lambda: reducer.take_in(results, self.source))
+            start = self._low if pool.is_maximum else "zero"
+            results = [] if starts_with_tap else [code.new("mv", start) for _ in channels]
+
+            def visit() -> None:
+                if results:
+                    reducer.take_in(results, self.source)
+                else:
+                    results.extend(reducer.load(self.source, index) for index in range(len(channels)))
+
+            for_each_tap(visit)
             for channel, result in zip(channels, results, strict=True):
                 if not pool.is_maximum:
                     self._divide(result)
-                    if pool.low > ~highest:
-                        reducer.keep(result, self._low, larger=True)
+                if pool.low > ~highest and (starts_with_tap or not pool.is_maximum):
+                    reducer.keep(result, self._low, larger=True)
                 if pool.high < highest:
                     reducer.keep(result, self._high, larger=False)
                 reducer.store(result, self.target[channel * pool.item_bytes], pool.item_bytes)
@@ -119,7 +127,7 @@ def _region_function(pool: _Pooling, rows: int, columns: int, outputs: int, y_st
         source.advance(-rows * pool.row_bytes)
 
     def pixel() -> None:
-        writer.write(for_each_tap)
+        writer.write(for_each_tap, is_in_line=0 < rows * columns <= TAP_UNROLL)
         source.advance((x.stride - 1) * pixel_bytes)
 
     end = code.arguments[2]

@@ -53,11 +53,14 @@ class Reducer:
         if rest:
             step(rest)
 
+    def load(self, source: Pointer, index: int) -> str:
+        size = 4 if self.is_packed or self._ones else self._item_bytes
+        return self._code.load(SIGNED_LOADS[size], source[index * size])
+
     def take_in(self, results: list[str], source: Pointer) -> None:
-        code, size = self._code, 4 if self.is_packed or self._ones else self._item_bytes
-        together = max(len(self._ones), 1)
+        code, together = self._code, max(len(self._ones), 1)
         for index, first in enumerate(range(0, len(results), together)):
-            value = code.load(SIGNED_LOADS[size], source[index * size])
+            value = self.load(source, index)
             for result, one in zip(results[first:], self._ones, strict=False):
                 code.op("smaqa" if self._item_bytes == 1 else "kmada", result, value, one)
             if self._is_maximum:

@@ -122,7 +122,7 @@ class Scaler:
         if self._shifts_by_product:
             code.op("kwmmul.u", value, value, held["right"])
             code.add_constant(value, value, scaling.zero_point)
-        else:
+        elif scaling.form is not Form.SINGLE:
             if scaling.form in (Form.SIGNED, Form.GENERAL):
                 self._step_down_if_negative(value)
             if self._has_addend:

@@ -24,6 +24,7 @@ class Form(Enum):
     SIGNED = "signed"
     GENERAL = "general"  # any shift, left or right, of any accumulator
     WIDE = "wide"  # the one rounding of an int64 accumulator, for those that an int32 holds
+    SINGLE = "single"  # the same, where the whole shift fits into the multiplier
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Scaling:
     @property
     def shift_bytes(self) -> int:
         """A channel stores its right shift, and then its left one."""
-        return 0 if self.form is Form.RAW else 1 + self.shifts_left
+        return 0 if self.form in (Form.RAW, Form.SINGLE) else 1 + self.shifts_left
 
     @property
     def is_offset_binary(self) -> bool:
@@ -119,11 +120,11 @@ def filter_constants(node: Node, target: Target) -> Constants | None:
 
 
 def _with_modest_dead_channels(rule: Requantization, sums: Sums, filters: Array, biases: Array) -> Requantization:
-    """A dead channel's bias is often far beyond an int32. It is rewritten in place, as eight times its one output."""
+    """A dead channel's scale is tiny, and its bias often beyond an int32. It becomes eight times its one output."""
     largest = sums.largest_accumulator
     ends = rule.apply(np.stack([sums.least, sums.most]) + sums.offset)
     never_wrap = (largest < 2**47) & (largest * rule.scales < 2**30)
-    dead = (largest >= 2**31) & never_wrap & (ends[0] == ends[1])
+    dead = never_wrap & (ends[0] == ends[1])
     filters[dead], biases[dead] = 0, 8 * (ends[0, dead].astype(np.int64) - rule.zero_point)
     return replace(rule, scales=np.where(dead, 1 / 8, rule.scales))
 
@@ -131,13 +132,14 @@ def _with_modest_dead_channels(rule: Requantization, sums: Sums, filters: Array,
 def _wide_form(rule: Requantization, sums: Sums, filters: Array, target: Target) -> tuple[Scaling, Array, Array] | None:
     """The high word of accumulator * (multiplier << 16), rounded by what is left of the shift, is the reference's.
 
-    Where nothing would be left, the accumulator is first shifted left.
+    Where nothing would be left, the accumulator is first shifted left. Most scales need neither shift.
 
     A sum that could outgrow an int32 is summed as 256 * high + low, and its high part is cut off at CUT_OFF_BITS. That
     changes no output as long as every accumulator that is cut off saturates all the same.
     """
     multipliers, right = (values.astype(np.int32) for values in rule.operands.values())
-    left, largest = np.maximum(17 - right, 0) * (multipliers > 0), sums.largest_accumulator
+    is_single = bool(((right >= 15) & (right <= 31)).all())
+    left, largest = np.maximum(17 - right, 0) * (multipliers > 0) * (not is_single), sums.largest_accumulator
     if rule.dtype != np.int16 or rule.zero_point or left.max() > 16 or (largest >= 2.0 ** (31 - left))[left > 0].any():
         return None
     if largest.max() >= 2**31:
@@ -147,8 +149,12 @@ def _wide_form(rule: Requantization, sums: Sums, filters: Array, target: Target)
         if not (saturates | (largest + low_part < 256 << CUT_OFF_BITS)).all():
             return None
     scaling = Scaling(target, Form.WIDE, 2, 0, int(rule.low), int(rule.high), shifts_left=bool(left.any()))
+    if is_single:
+        scaling, multipliers = replace(scaling, form=Form.SINGLE), multipliers << 31 - right
+    else:
+        multipliers <<= 16
     shifts = np.stack([np.maximum(right + left - 16, 0), left], axis=1)
-    return scaling, multipliers[:, None] << 16, shifts[:, : scaling.shift_bytes]
+    return scaling, multipliers[:, None], shifts[:, : scaling.shift_bytes]
 
 
 def _choose_form(

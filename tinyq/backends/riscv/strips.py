@@ -150,23 +150,34 @@ def strip_function(strip: StripFormat) -> Listing:
 
 
 @lru_cache
-def split_function(target: Target) -> Listing:
+def split_function(core: Target, ends_short: bool) -> Listing:
     """Turns each four int16s into a word of their low bytes, less 128, and a word of their high bytes.
 
     An int16 is 256 * high + low + 128, so its products come from two sums of int8 products, and no weight needs
-    widening. The lanes end up in SPLIT_ORDER. The loop is called `groups`.
+    widening. The lanes end up in SPLIT_ORDER. The loop is called `groups`. With `ends_short`, the source lacks the last
+    group's second word.
     """
-    code = Assembler(target, ["uint8_t *values", "int32_t bytes"])
-    values, end = Pointer(code, code.arguments[0]), code.arguments[1]
+    code = Assembler(core, ["const void *source", "void *target", "int32_t bytes"])
+    (source, target), end = (Pointer(code, register) for register in code.arguments[:2]), code.arguments[2]
     even_bytes, top_bits = code.new("li", EVEN_BYTES), code.new("li", byte_pattern(-128))
-    code.op("add", end, end, values.register)
-    with code.until(code.variable(end, on_stack=False), "groups", values):
-        low, high = code.load("lw", values[0]), code.load("lw", values[4])
+
+    def group(is_short: bool = False) -> None:
+        low, high = code.load("lw", source[0]), code.new("li", 0) if is_short else code.load("lw", source[4])
         swap_bytes(code, low, high, even_bytes)
         code.op("xor", low, low, top_bits)
-        code.store("sw", high, values[4])
-        code.store("sw", low, values[0])
-        values.advance(8)
+        code.store("sw", high, target[4])
+        code.store("sw", low, target[0])
+        code.release(low, high)
+        source.advance(8)
+        target.advance(8)
+
+    code.op("add", end, end, source.register)
+    code.add_constant(end, end, -8 * ends_short)
+    last = code.variable(end, on_stack=False)
+    with code.skipped_if("beq", end, source.register), code.until(last, "groups", source, target):
+        group()
+    if ends_short:
+        group(is_short=True)
     return code.finish("split", "Splits int16 values into words of their low bytes and of their high bytes")
 
 

@@ -24,7 +24,7 @@ def _shapes(constants: Constants, run: int) -> list[tuple[int, int]]:
     """(pixels, channels): as many sums as leave registers for their operands, in shapes that suit most runs."""
     scaling = constants.scaling
     if scaling.input_bytes > 1:
-        return [(min(run, 2), 4)]
+        return [(2, 4)] if run > 1 else [(1, 8), (1, 4)]
     if run > 2 or (run == 2 and scaling.simd):
         pairs = [2] * (scaling.simd and run < _SHORT_RUN and run % 2 == 0 and run % 4 * (run % 3) > 0)
         return [(pixels, 4) for pixels in dict.fromkeys((min(run, 4), min(run, 3), *pairs))]

@@ -149,7 +149,7 @@ class _TileWriter:
         code, scaling = self.code, self.tiling.scaling
         for lows, highs in zip(totals[::2], totals[1::2], strict=True):
             for low, high in zip(lows, highs, strict=True):
-                if scaling.may_overflow and scaling.form is Form.WIDE:
+                if scaling.may_overflow and scaling.form in (Form.WIDE, Form.SINGLE):
                     code.op("sclip32", high, high, CUT_OFF_BITS)
                 code.op("slli", high, high, 8)
                 code.op("add", low, low, high)

@@ -63,7 +63,7 @@ class Tiling:
 
     @property
     def header_bytes(self) -> int:
-        return 8 if self.uniform else 0
+        return round_up(4 + self.scaling.shift_bytes) if self.uniform else 0
 
     @property
     def scales_offset(self) -> int:
