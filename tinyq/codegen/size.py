@@ -20,26 +20,27 @@ _FUNCTION = re.compile(r"^(\w[^{};(]*?(\w+))\([^{};]*\)\s\{([^\n]*\}$|$.*?^\}$)"
 _NEVER_INLINED = re.compile(r"noinline|_NAKED|_apart ", re.IGNORECASE)
 _CALL = re.compile(r"(\w+)\((?=([^;]*))")
 _TOKENS = {
+    "operator": re.compile(r" (?:[-+*/%&|^]|<<|>>)=? (?![01]\b)"),
     "field": re.compile(r"(?<!\bat)->"),
     "element": re.compile(r"\w\[|\*\w+\+\+"),
     "branch": re.compile(r" \? |\b(?:if|case)\b|&&|\|\|"),
     "loop": re.compile(r"\b(?:for|while) \((?!.* < 1;)"),
     "literal": re.compile(r"\b(?:\d{4,}|0x\w{3,})"),
 }
-_OPERATOR = re.compile(r" (?:[-+*/%&|^]|<<|>>)=? (?![01]\b)")  # on 32-bit integers, they are in the other prices
 _WIDE_TYPES = {"float operator": re.compile(r"_f(?:32|64)\("), "long operator": re.compile(r"int64_t")}
 _BYTES_A_TOKEN = {
-    "field": 11.6,
-    "element": 7.2,
-    "branch": 5.2,
-    "loop": 8.2,
-    "literal": 9.4,
-    "argument": 5.1,
-    "float operator": 9.5,
-    "long operator": 3.7,
+    "operator": 0.9,
+    "field": 8.6,
+    "element": 5.5,
+    "branch": 10.1,
+    "loop": 13.9,
+    "literal": 8.0,
+    "argument": 3.9,
+    "float operator": 8.5,
+    "long operator": 2.5,
 }
-_FOLDED = 0.59  # what is left of a function that takes a layer's sizes, once its only caller's are folded into it
-_ARMV6_M_GROWTH, _RISCV_GROWTH = 1.08, 1.11
+_FOLDED = 0.55  # what is left of a function that takes a layer's sizes, once its only caller's are folded into it
+_ARMV6_M_GROWTH, _RISCV_GROWTH = 1.06, 1.13
 
 
 def _arithmetic(bits: int, operator: str) -> re.Pattern[str]:
@@ -113,7 +114,7 @@ def _tokens(functions: list[tuple[str, str, str]], mentions: Counter[str]) -> di
         own["argument"] = sum(rest.count(",") + 1 for callee, rest in _CALL.findall(body) if callee in called)
         for line in body.splitlines():
             if kind := next((kind for kind, pattern in _WIDE_TYPES.items() if pattern.search(line)), None):
-                own[kind] += len(_OPERATOR.findall(line))
+                own[kind] += len(_TOKENS["operator"].findall(line))
         takes_sizes = "arena" not in body and (own["field"] or own["argument"])
         is_folded = mentions[name] == 2 and "static" in head and takes_sizes
         weight = _FOLDED if is_folded else mentions[name] - 1 if name in inlined else 1
