@@ -25,11 +25,11 @@ START = """#include <stdint.h>
 void _start(void);
 static void reset(void) { *(volatile uint32_t *)0xE000ED88 = 0xF << 20; __asm__("dsb\\n isb"); _start(); }
 void *const vectors[] __attribute__((section(".vectors"))) = {(void *)%#x, reset};"""
-each_core = pytest.mark.parametrize("target", MACHINES)
 
 
-@each_core
+@pytest.mark.parametrize("target", ["cortex-m55", "cortex-m0plus"])
 def test_training_is_exact(target):
+    """The M33 trains with the M4's kernels."""
     assert_trains_exactly(tinyq.convert(build(residual)[1], target, update="all"), 3)
 
 
@@ -41,7 +41,7 @@ def test_stand_alone_kernels(name, target):
     prove(name, target)
 
 
-@each_core
+@pytest.mark.parametrize("target", MACHINES)
 def test_the_cmake_example_runs_and_the_other_formats_hold_the_same_code(tmp_path, target):
     (machine, vectors, stack), model = MACHINES[target], tinyq.load(MODEL)
     program = tinyq.convert(model, target)

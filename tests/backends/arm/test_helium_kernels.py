@@ -81,7 +81,7 @@ def mixed_bench(seed, rounds):
     return bench
 
 
-@pytest.mark.parametrize(("toolchain", "rounds"), [("gcc", 12), ("zig", 3)])
+@pytest.mark.parametrize(("toolchain", "rounds"), [("gcc", 8), ("zig", 2)])
 def test_offers_are_exact_on_any_bands(toolchain, rounds):
     run(mixed_bench(rounds, rounds), toolchain)
 

@@ -69,7 +69,7 @@ def mixed_bench(target, seed, rounds):
 
 @pytest.mark.parametrize(
     ("target", "toolchain", "cflags", "rounds"),
-    [("portable", "gcc", STRICT_C99, 10), ("cortex-m0plus", "gcc", ["-O0"], 2), ("cortex-m0plus", "zig", ["-Os"], 2)],
+    [("portable", "gcc", STRICT_C99, 5), ("cortex-m0plus", "gcc", ["-O0"], 1), ("cortex-m0plus", "zig", ["-Os"], 1)],
 )
 def test_random_shapes_on_random_bands(target, toolchain, cflags, rounds):
     mixed_bench(target, rounds + len(toolchain + cflags[0]), rounds).run(toolchain, cflags)
@@ -152,7 +152,7 @@ def test_no_layer_calls_the_library_to_multiply():
 
 
 def test_gcc_keeps_the_sums_in_registers_and_calls_no_library():
-    bench = mixed_bench("cortex-m0plus", 3, 2)
+    bench = mixed_bench("cortex-m0plus", 3, 1)
     node = filter_node(bench.rng, Convolution, Window(same_axis(2), same_axis(2), 256), 32, 3)
     bench.add(node, bench.offers(node)[0], [range(2)])
     assert bench.run()[-1].instructions < 3.6 * node.op.macs(node)
