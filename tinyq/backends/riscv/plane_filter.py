@@ -264,14 +264,15 @@ class _Words:
         self._code, self._planes, self._source = code, planes, source
         self._held: dict[tuple[int, int], str] = {}
         self._left = Counter((use.row, use.position) for use in uses)
+        self._whole = {use.position for use in uses if planes.reach_bytes - use.tap > 2}
         for row, position in list(self._left):
             self._left.update((row, half) for half in self._halves(position))
 
     def _halves(self, position: int) -> list[int]:
-        """The aligned words that an unaligned one is put together from. Bytes beyond the pitch meet zero weights."""
+        """The aligned words that an unaligned one is put together from. One will do, if the rest meets zero weights."""
         if position % self._planes.scaling.lanes == 0:
             return []
-        return [position - 2, position + 2] if position + 2 < self._planes.pitch else [position - 2]
+        return [position - 2, position + 2] if position in self._whole else [position - 2]
 
     def _get(self, row: int, position: int) -> str:
         code, planes = self._code, self._planes
@@ -280,7 +281,7 @@ class _Words:
                 lower, upper = self._get(row, halves[0]), self._get(row, halves[-1])
                 for half in halves:
                     self._done(row, half)
-                word = code.new("pkbt16", upper, lower)
+                word = code.new("pkbt16", upper, lower) if len(halves) > 1 else code.new("srli", lower, 16)
             else:
                 word = code.load("lw" if planes.scaling.simd else "lb", self._source[row * planes.row_bytes + position])
             self._held[row, position] = word
