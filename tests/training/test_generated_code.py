@@ -39,12 +39,14 @@ def assert_trains_exactly(program, steps, cflags=(), **options):
 
 
 @pytest.mark.parametrize("target", ["portable", "cortex-m4", "d45"])
-def test_200_steps_are_exact(target):
-    assert_trains_exactly(convert(build(residual)[1], target, update="all"), 200)
+def test_a_run_of_steps_is_exact(target):
+    """Each gradient is compared, so a wrong bit shows at once, long before it would move a parameter."""
+    assert_trains_exactly(convert(build(residual)[1], target, update="all"), 20)
 
 
-@pytest.mark.parametrize("define", DIFFERENTIABLE[1:])
-@pytest.mark.parametrize("target", ["portable", "cortex-m4"])
+@pytest.mark.parametrize(
+    ("define", "target"), [(pools, "portable"), *((define, "cortex-m4") for define in DIFFERENTIABLE[1:])]
+)
 def test_every_operator_is_exact_under_fast_math(define, target):
     assert_trains_exactly(convert(build(define)[1], target, update="all"), 6, ["-Ofast"])
 

@@ -27,7 +27,7 @@ def stop_at(step, error=KeyboardInterrupt):
 def test_defaults_learn_and_tflite_micro_agrees(define, update, classes):
     model = build(define)[1]
     data = labelled(model, 80, classes or 2) | {"is_test": np.arange(80) >= 48}
-    result = tinyq.train(model, data, update=update, classes=classes)
+    result = tinyq.train(model, data, update=update, classes=classes, target="portable")
     assert result.accuracy_before <= 0.7 and result.accuracy >= 0.9
     assert result.epochs[-1].loss < result.epochs[0].loss / 2
     interpreter, right = TfliteMicro(result.model.data), []
