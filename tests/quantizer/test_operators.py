@@ -36,6 +36,7 @@ LAYERS = {
         mode: lambda g, x, mode=mode: g.Resize(x, "", [1.0, 1.0, 2.0, 2.0], mode=mode) for mode in ("nearest", "linear")
     },
     "Div": lambda g, x: g.Div(x, positive(g, flipped(g, x))),
+    "normalize": lambda g, x: g.Div(x, g.Expand(g.Clip(g.ReduceL2(x, [3]), 1e-12), [1, 4, 6, 6])),
     "Clip": lambda g, x: g.Clip(x, -0.5, 1.5),
     "hardtanh": lambda g, x: g.Clip(g.MaxPool(x, **WINDOW), -1.0, 1.0),
     "relu6": lambda g, x: g.Clip(g.Mul(x, 4.0), 0.0, 6.0),

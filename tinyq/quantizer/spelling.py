@@ -16,6 +16,7 @@ from tinyq.quantizer.tracing import run_step
 
 _INT32_CODE = 2  # in TFLite's schema
 _MOST_AVERAGED = 16  # taps of a pool that becomes a filter, whose weights take flash
+_NEGLIGIBLE = 1e-6  # a floor that only guards against dividing by 0, where an integer RSQRT saturates anyway
 _MASKED = -256.0  # stands for the -infinity of an attention mask, which no scale could hold
 
 
@@ -31,13 +32,26 @@ def _normalized(r: Recorder, x: Tensor, gain: Tensor, offset: Tensor, epsilon: f
     return r.map("ADD", r.map("MUL", r.map("MUL", centred, factor), gain), offset)
 
 
+def _inverse_root(r: Recorder, y: Tensor) -> Tensor | None:
+    """1 / y as an RSQRT, if y is a square root, perhaps with a floor and broadcast, as in PyTorch's `normalize`."""
+    step = next((own for own in reversed(r.steps) if own.output is y), None)
+    if step is None or step.kind not in ("SQRT", "MAXIMUM", "BROADCAST_TO"):
+        return None
+    if step.kind == "SQRT":
+        return r.map("RSQRT", step.source)
+    floor = step.inputs[1].data
+    if step.kind == "MAXIMUM" and (floor is None or floor.max() > _NEGLIGIBLE):
+        return None
+    return _inverse_root(r, step.source)
+
+
 def _quotient(r: Recorder, step: Step) -> Tensor:
     x, y = step.inputs
-    root = next((own for own in reversed(r.steps) if own.output is y and own.kind == "SQRT"), None)
     if y.data is not None:
         inverse = floats(1 / y.data)
     else:
-        inverse = r.map("RSQRT", root.source) if root else r.map("CURVE", y, function=lambda value: 1 / value)
+        root = _inverse_root(r, y) if x.shape == step.output.shape else None
+        inverse = root or r.map("CURVE", y, function=lambda value: 1 / value)
     return r.map("MUL", *((inverse, x) if x.is_constant else (x, inverse)), **step.options)
 
 
