@@ -91,6 +91,12 @@ def _pooled_maximum(r: Recorder, x: Tensor, axes: Array) -> Tensor | None:
     return r.add("MAX_POOL_2D", [r.reshape(x, (1, outer, length, inner))], (1, outer, 1, inner), **window)
 
 
+def _chosen_index(r: Recorder, flags: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
+    """Keras wraps an embedding's negative indices with a choice, which tflite-micro cannot make between int32s."""
+    sides = (flags, if_true), (r.map("LOGICAL_NOT", flags), if_false)
+    return r.map("ADD", *(r.map("MUL", r.add("CAST", [own], own.shape, np.int32), value) for own, value in sides))
+
+
 def _joined(r: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) <= MOST_JOINED:
         return r.concatenate(parts, axis)
@@ -103,6 +109,8 @@ def _restated(r: Recorder, step: Step, bits: int) -> Tensor | None:
     kind, inputs, options, x = step.kind, step.inputs, step.options, step.source
     if kind in ("ARG_MAX", "ARG_MIN"):
         return r.add(kind, inputs, step.output.shape, np.int32, output_type=_INT32_CODE)
+    if kind in ("SELECT", "SELECT_V2") and step.output.dtype == np.int32 and x.shape == step.output.shape:
+        return _chosen_index(r, *inputs)
     if not is_real(step.output):
         return None
     if kind == "NORMALIZE":
