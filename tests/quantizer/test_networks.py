@@ -10,6 +10,7 @@ import tinyq
 from tests.support.float_models import (
     assert_is_standard,
     keras_cnn,
+    keras_embedding,
     keras_pools,
     looped_lstm,
     noise_for,
@@ -30,7 +31,7 @@ from tests.support.product import saved
 from tests.support.targets import check_graph
 from tinyq.formats.tflite_file import parse_model
 
-FROM_KERAS = {build.__name__: build for build in (keras_cnn, keras_pools, looped_lstm)}
+FROM_KERAS = {build.__name__: build for build in (keras_cnn, keras_embedding, keras_pools, looped_lstm)}
 NAMES = [*NETWORKS, *RECURRENT, *FROM_KERAS]
 
 

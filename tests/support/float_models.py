@@ -44,6 +44,17 @@ def keras_pools():
     return m.finish(_dense(m, rng, m.op("CONCATENATION", pools, _real(m, 1, 16), axis=-1), 4))
 
 
+def keras_embedding():
+    """Keras takes indices as floats, and counts negative ones from the end."""
+    m, rng = ModelBuilder(), np.random.default_rng(0)
+    indices = m.op("CAST", [m.input((1, 6), "float32")], m.tensor((1, 6), "int32"))
+    is_negative = m.op("LESS", [indices, m.constant(0)], m.tensor((1, 6), "bool"))
+    from_end = m.op("ADD", [indices, m.constant(8)], m.like(indices))
+    indices = m.op("SELECT_V2", [is_negative, from_end, indices], m.like(indices))
+    x = m.op("GATHER", [_weights(m, rng, 8, 4), indices], _real(m, 1, 6, 4))
+    return m.finish(_dense(m, rng, m.op("RESHAPE", [x, m.constant([1, 24])], _real(m, 1, 24)), 4))
+
+
 def looped_lstm(turns=6, units=8):
     m, rng = ModelBuilder(), np.random.default_rng(0)
 

@@ -22,6 +22,7 @@ _FEWEST_REPEATS = 8  # of a statement, for its case to repay the tables
 _LONGEST_GAP = 8  # of other stages, inside a stretch of repeated ones
 _HOLE = "\0"
 _WORD = re.compile(r"\$\d+|\w+")
+_DISPLACEMENT = re.compile(r"(\$\d+\)\) \+ )(\d+),")  # that a kernel adds to an operand's address, as a slice does
 _POINTER_BYTES = 4
 
 Value = int | str  # a number, or the name of a constant array
@@ -53,7 +54,7 @@ class Statement:
             values.append(int(word[1:]) if word[0] == "$" else word)
             return _HOLE
 
-        template = _WORD.sub(cut_out, text)
+        template = _WORD.sub(cut_out, _DISPLACEMENT.sub(r"\1$\2,", text))
         types = tuple(constant_types[value] if isinstance(value, str) else "" for value in values)
         return Statement(template, tuple(values), types, node)
 

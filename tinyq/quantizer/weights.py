@@ -95,7 +95,10 @@ def _round_block(weights: Array, x: Array, errors: Array, scales: Array, highest
 def round_weights(
     step: Step, exact: Sequence[Array], given: Sequence[Array], least_scales: Array, bits: int
 ) -> Rounded:
-    """`exact` are the float model's inputs to the filter, and `given` the real values of the quantized ones."""
+    """`exact` are the float model's inputs to the filter, and `given` the real values of the quantized ones.
+
+    A loop's filter has one of each for every turn. With 8 bits its short rows share a scale, which saves flash.
+    """
     matrices, highest = weight_matrices(step), 2 ** (bits - 1) - 1
     weights = matrices.reshape(*matrices.shape[:2], -1)
     x = _patches(step, np.concatenate(given))
@@ -105,6 +108,8 @@ def round_weights(
     spread = np.square(x).mean(axis=1, keepdims=True)
     scales = _scales(weights, spread + spread.mean() / 10 + 1e-20, highest)
     scales = np.maximum(scales, least_scales.reshape(scales.shape)).astype(np.float32)
+    if len(exact) > 1 and bits == 8:
+        scales = np.full_like(scales, scales.max())
     steps = np.empty(weights.shape, np.int8)
     for first in range(0, weights.shape[2], _BLOCK):
         block = np.s_[:, :, first : first + _BLOCK]

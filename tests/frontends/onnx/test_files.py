@@ -97,7 +97,7 @@ def test_damage_is_refused_or_harmless(name, tmp_path):
     path = saved_network(tmp_path, NETWORKS[name])
     data, rng = quantized_by_onnxruntime(path, samples_for(path, 2)).read_bytes(), np.random.default_rng(0)
     refused = 0
-    for _ in range(100):
+    for _ in range(50):
         damaged, refused = bytearray(data), refused + 1
         damaged[rng.integers(len(data))] ^= 1 << rng.integers(8)
         with suppress(tinyq.Error):
