@@ -55,5 +55,9 @@ class Kernel:
         return replace(self, cycles=lambda rows: round(factor * self.cycles(rows)))
 
 
+class OutOfRegisters(Exception):
+    """More values are live than there are registers. A generator may try a smaller tile, or let this end its offers."""
+
+
 Generator = Callable[[Node, Target], Iterable[Kernel]]
 """Yields nothing for a node that it does not handle."""

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.payloads import WARNINGS, arena, device_running
 from tinyq.backends.arm.assembler import ThumbWriter
-from tinyq.backends.arm.registers import OutOfRegisters
+from tinyq.backends.kernel import OutOfRegisters
 from tinyq.backends.waits import pricing_chip
 from tinyq.codegen.unit import Unit
 from tinyq.targets import CORTEX_M4, CORTEX_M7

@@ -3,15 +3,12 @@
 from itertools import accumulate
 
 from tinyq.backends.arm.instructions import Instruction, Register
+from tinyq.backends.kernel import OutOfRegisters
 
 POOL = (*(f"r{number}" for number in range(13)), "lr")
 LOW = POOL[:8]  # the ones that 16-bit encodings can name
 WITHOUT_R9 = tuple(name for name in POOL if name != "r9")
 Spans = dict[Register, tuple[int, int]]
-
-
-class OutOfRegisters(Exception):
-    """More values are live than there are registers. Nothing is spilled: the generator tries a smaller tile."""
 
 
 def lifetimes(code: list[Instruction], arguments: list[Register]) -> Spans:

@@ -4,7 +4,8 @@ import math
 from dataclasses import replace
 
 from tinyq.backends.arm.instructions import Address, Instruction, Operand, Register, Slot
-from tinyq.backends.arm.registers import POOL, OutOfRegisters, lifetimes, live_counts
+from tinyq.backends.arm.registers import POOL, lifetimes, live_counts
+from tinyq.backends.kernel import OutOfRegisters
 
 _USUAL_TRIPS = 8  # of a loop whose count is known only at run time
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from tinyq.backends.kernel import OutOfRegisters
 from tinyq.backends.riscv import instructions
 from tinyq.backends.riscv.instructions import COMPACT, REGISTERS, UNSAVED_REGISTERS, Address, Instruction, Operand
 from tinyq.backends.riscv.listing import Listing, Trips
@@ -11,10 +12,6 @@ from tinyq.integers import round_up
 from tinyq.targets import Feature, Target
 
 _ARGUMENT_REGISTERS = 8  # further arguments arrive on the stack
-
-
-class OutOfRegisters(Exception):
-    """Nothing is spilled: a generator that meets this tries a smaller tile."""
 
 
 class Pointer:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 from tinyq.backends.geometry import cropped
-from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.riscv.assembler import OutOfRegisters
+from tinyq.backends.kernel import Call, Kernel, OutOfRegisters
 from tinyq.backends.riscv.depthwise_pixel import pixel_kernels
 from tinyq.backends.riscv.plane_filter import plane_function
 from tinyq.backends.riscv.planes import Planes

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from tinyq.backends.kernel import Kernel
+from tinyq.backends.kernel import Kernel, OutOfRegisters
 from tinyq.backends.map_loops import MapLoop, MapOffer
 from tinyq.backends.recipes import BY_ELEMENT, BY_ROW, FIXED
-from tinyq.backends.riscv.assembler import Assembler, OutOfRegisters, Pointer
+from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS, STORES, UNSAVED_REGISTERS, Address, Operand
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.lowering import LOADS, lower
@@ -138,7 +138,4 @@ def map_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         return
     most = min(_MOST_IN_LINE // len(recipe.steps), node.output.size // 2)
     for lanes in (1, *[lanes for lanes in (2, 4, 8) if lanes <= most][-2:]):
-        try:
-            yield MapOffer(node, target, recipe, tables, lanes, _map_function).kernel("simd map")
-        except OutOfRegisters:
-            return
+        yield MapOffer(node, target, recipe, tables, lanes, _map_function).kernel("simd map")

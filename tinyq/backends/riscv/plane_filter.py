@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from tinyq.backends.riscv.assembler import Assembler, OutOfRegisters, Pointer
+from tinyq.backends.kernel import OutOfRegisters
+from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.gathering import row_gatherer
 from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing

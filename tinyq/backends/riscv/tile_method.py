@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tinyq.backends.riscv.assembler import OutOfRegisters
+from tinyq.backends.kernel import OutOfRegisters
 from tinyq.backends.riscv.patches import Arguments, PatchSource
 from tinyq.backends.riscv.scaling import Constants, Form, family
 from tinyq.backends.riscv.tiles import tile_function

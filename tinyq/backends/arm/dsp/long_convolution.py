@@ -29,8 +29,7 @@ from tinyq.backends.arm.dsp.long_products import (
     spread_pixels,
 )
 from tinyq.backends.arm.dsp.rescaling import as_line, choose_rescaling, low_words, without_idle_weights
-from tinyq.backends.arm.registers import OutOfRegisters
-from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.kernel import Call, Kernel, OutOfRegisters
 from tinyq.backends.waits import code_wait, data_wait
 from tinyq.codegen.text import at, block, loop
 from tinyq.codegen.unit import Unit

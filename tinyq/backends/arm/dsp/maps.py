@@ -14,8 +14,8 @@ from tinyq.backends.arm.dsp.calls import Function
 from tinyq.backends.arm.dsp.elementwise import elementwise_kernels
 from tinyq.backends.arm.dsp.lowering import LOADS, lower, operate
 from tinyq.backends.arm.instructions import STORES, Register, Slot
-from tinyq.backends.arm.registers import POOL, OutOfRegisters
-from tinyq.backends.kernel import Kernel
+from tinyq.backends.arm.registers import POOL
+from tinyq.backends.kernel import Kernel, OutOfRegisters
 from tinyq.backends.map_loops import MapLoop, MapOffer
 from tinyq.backends.recipes import BY_ELEMENT, BY_ROW, FIXED
 from tinyq.graph import Node
@@ -36,9 +36,8 @@ def map_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     recipe, tables = lowered
     length = sum(bool(step.operands) for step in recipe.steps) + len(node.inputs + node.outputs)
     most = next(n for n in (8, 4, 2, 1) if n == 1 or (n * length <= _MOST_IN_LINE and n <= node.output.size))
-    with suppress(OutOfRegisters):
-        for lanes in sorted({1, most}):
-            yield MapOffer(node, core, recipe, tables, lanes, _function).kernel("map")
+    for lanes in sorted({1, most}):
+        yield MapOffer(node, core, recipe, tables, lanes, _function).kernel("map")
 
 
 @lru_cache(maxsize=1024)

@@ -18,8 +18,7 @@ from tinyq.backends.arm.dsp.lowering import apply, lower
 from tinyq.backends.arm.dsp.wide_sums import round_wide, wide_constants
 from tinyq.backends.arm.dsp.widening import widened_order
 from tinyq.backends.arm.instructions import SIGNED_LOADS, STORES, Register
-from tinyq.backends.arm.registers import OutOfRegisters
-from tinyq.backends.kernel import Kernel
+from tinyq.backends.kernel import Kernel, OutOfRegisters
 from tinyq.backends.matrices import MOST_DEPTH, Lines, PackedProduct
 from tinyq.backends.recipes import Recipe
 from tinyq.graph import Node

@@ -13,7 +13,7 @@ from itertools import groupby
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.rescaling import Rescale
 from tinyq.backends.arm.instructions import SIGNED_LOADS, Register, Slot
-from tinyq.backends.arm.registers import OutOfRegisters
+from tinyq.backends.kernel import OutOfRegisters
 from tinyq.integers import ceil_div
 from tinyq.ops.window import Axis
 from tinyq.targets import Target

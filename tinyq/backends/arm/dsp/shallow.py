@@ -18,8 +18,8 @@ from tinyq.backends.arm.dsp.drivers import call_driver, strip_driver
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.strips import Strip, strip_for
 from tinyq.backends.arm.instructions import Register
-from tinyq.backends.arm.registers import POOL, OutOfRegisters
-from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.arm.registers import POOL
+from tinyq.backends.kernel import Call, Kernel, OutOfRegisters
 from tinyq.backends.waits import code_wait, data_wait
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array, Node

@@ -14,7 +14,8 @@ from itertools import pairwise
 from tinyq.backends.arm import encoding
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.instructions import Address, Instruction, Loop, Operand, Register, Slot
-from tinyq.backends.arm.registers import LOW, OutOfRegisters, lifetimes
+from tinyq.backends.arm.registers import LOW, lifetimes
+from tinyq.backends.kernel import OutOfRegisters
 from tinyq.codegen.assembly import naked_function
 
 VECTOR_BYTES = 16

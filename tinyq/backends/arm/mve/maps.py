@@ -14,8 +14,7 @@ from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.instructions import Address, Register
 from tinyq.backends.arm.mve.assembler import LoopTooLong, VectorWriter
 from tinyq.backends.arm.mve.lowering import LOADS, UPDATES, lower
-from tinyq.backends.arm.registers import OutOfRegisters
-from tinyq.backends.kernel import Kernel
+from tinyq.backends.kernel import Kernel, OutOfRegisters
 from tinyq.backends.map_loops import MapLoop, MapOffer
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
