@@ -46,7 +46,7 @@ class Model:
 
     def as_tflite(self, purpose: str) -> bytes:
         if self.front_end is not import_model:
-            raise RequestError(f"{purpose} needs a plain .tflite file; give one")
+            raise RequestError(f"{purpose} needs a .tflite file; `tinyq quantize` makes one of the float ONNX model")
         return self.data
 
     def run(self, samples: SampleSource) -> list[Array]:
@@ -112,7 +112,7 @@ def load(
 def read_model(path: str | os.PathLike[str]) -> tuple[bytes, FrontEnd]:
     if not isinstance(path, str | os.PathLike):
         raise RequestError(
-            f"expected the path of a .tflite file, or what tinyq.load returns, found {type(path).__name__}"
+            f"expected the path of a model file, or what tinyq.load returns, found {type(path).__name__}"
         )
     refuse_unexported(Path(path))
     return (read_onnx_file(Path(path)), import_onnx) if is_onnx(Path(path)) else (read_model_file(path), import_model)
@@ -146,6 +146,8 @@ def model_from_bytes(
     found = front_end(data, rounding, io, **others)
     listener = None if audio is None else build_listener(read_recipe(audio), found.graph, found.layers[-1].index + 1)
     notes = found.warnings + (listener.warnings if listener else ())
+    if io == "int8" and any(tensor.dtype.kind == "f" for tensor in found.graph.inputs):
+        notes += ("--io int8 leaves an input float32, since the model computes on floats; see `tinyq quantize`",)
     return Model(name, data, found.graph, found.layers, rounding, io, front_end, notes, last, layout, listener)
 
 

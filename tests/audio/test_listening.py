@@ -12,7 +12,7 @@ from tests.audio.libraries import vowels
 from tests.support import layers
 from tests.support.builder import ModelBuilder
 from tests.support.composite_cases import svdf
-from tests.support.needs import need_shared
+from tests.support.needs import need_module, need_shared
 from tests.support.payloads import DISTINCT_TARGETS, WARNINGS
 from tests.support.product import command, saved
 from tinyq.emit import listen
@@ -84,6 +84,13 @@ def test_verify_checks_each_stage_and_the_queue(tmp_path, recipe, input, target,
     verdict = tinyq.verify(model, audio=audio, target=target, cflags=[*WARNINGS, flag])
     assert verdict.exact, str(verdict.mismatch)
     assert {"FRAMER", "RFFT", "FILTER_BANK", "LOG", "QUEUE"} <= {layer.kind for layer in verdict.layers}
+
+
+def test_compare_gives_the_interpreter_the_features_of_a_clip(tmp_path):
+    need_module("tflite_micro")
+    clip = write_clip(tmp_path / "clip.wav", np.random.default_rng(0).integers(-3000, 3000, 2400, np.int16))
+    found = command("compare", classifier(tmp_path), clip, "--audio", "micro-speech", "--json").json
+    assert (found["exact"], found["samples"]) == (True, 3)
 
 
 def test_verify_finds_rows_that_are_handed_on_in_the_wrong_order(tmp_path, monkeypatch):

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.float_models import keras_cnn
 from tests.support.needs import need
 from tests.support.product import command, doubling_model, saved
 from tinyq.cli.main import COMMANDS, main
 from tinyq.cli.output import print_table
 from tinyq.errors import RequestError, ToolError
-from tinyq.example import MODEL
+from tinyq.example import MODEL, SAMPLES
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -64,6 +65,9 @@ def test_failures_become_a_status_a_message_and_one_json_object(monkeypatch, tmp
         (["inspect", MODEL, "--measure", "--target", "portable"], "--target"),
         (["convert", MODEL], "--output"),
         (["inspect", MODEL, "--target", "z80"], "cortex-m4"),
+        (["inspect", MODEL, "--target", "cortex-m3"], "docs/boards.md"),
+        (["inspect", MODEL.parent], "is a folder; name"),
+        (["run", SAMPLES, MODEL], "ends in .onnx"),
         (["inspect", MODEL, "--ram-budget", "lots"], "48K"),
         (["inspect", "absent.tflite"], "absent.tflite"),
         (["run", MODEL, "absent.npz"], "absent.npz"),
@@ -74,6 +78,27 @@ def test_failures_become_a_status_a_message_and_one_json_object(monkeypatch, tmp
 def test_bad_requests_exit_with_2(arguments, words):
     outcome = command(*arguments, "--json")
     assert outcome.status == 2 and words in outcome.json["error"] and words in outcome.err
+
+
+def test_a_saved_model_gets_the_lines_that_export_it(tmp_path):
+    (tmp_path / "saved_model.pb").touch()
+    assert f"from_saved_model({str(tmp_path)!r})" in command("inspect", tmp_path).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unmet", "words"),
+    [
+        (["convert", MODEL, "--target", "portable"], ["--step-cycles", "100"], "longest step"),
+        (["convert", "float.tflite", "--target", "portable"], ["--io", "int8"], "leaves an input float32"),
+        (["train", MODEL, SAMPLES, "--epochs", "0"], ["--cflags=-Os"], "no effect"),
+    ],
+)
+def test_an_option_that_cannot_do_what_it_says_gets_a_warning(tmp_path, monkeypatch, arguments, unmet, words):
+    monkeypatch.chdir(tmp_path)
+    saved(tmp_path, keras_cnn(), "float")
+    plain, warned = (command(*arguments, *more, "-o", "out") for more in ([], unmet))
+    assert plain.status == warned.status == 0
+    assert words in warned.err and words not in plain.err
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["inspect", MODEL], ["inspect", MODEL, "--json"]])
@@ -90,7 +115,7 @@ def test_a_full_disk_is_a_failed_tool(arguments):
     need(sys.platform == "linux", "only Linux has /dev/full")
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([sys.executable, "-m", "tinyq", *arguments], stdout=full, stderr=subprocess.PIPE)
-    assert done.returncode == 3 and b"No space" in done.stderr and b"Traceback" not in done.stderr
+    assert done.returncode == 3 and b"No space" in done.stderr and len(done.stderr.splitlines()) == 1
 
 
 def test_a_terminal_without_unicode_gets_escapes(tmp_path):

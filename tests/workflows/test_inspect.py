@@ -31,7 +31,7 @@ def test_a_model_too_large_for_a_board_is_still_described(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("board", "remedy"), [("nucleo-f446re", "--optimize flash"), ("hpm6300evk", "hpm6300evk:flash")]
+    ("board", "remedy"), [("nucleo-f446re", "a board with more flash"), ("hpm6300evk", "hpm6300evk:flash")]
 )
 def test_too_much_flash_for_a_board_is_refused_with_that_boards_remedy(tmp_path, board, remedy):
     model = ModelBuilder()

@@ -61,7 +61,7 @@ def test_senseless_requests_are_refused(options, message):
 def test_the_function_that_ships_is_run_as_well_as_its_steps():
     program = tinyq.convert(mobile_network(), "portable")
     head, _, tail = program.files["net.c"].partition("void net_run(")
-    program.files["net.c"] = head + "void net_run(" + re.sub(r"net_layer8\w*\(arena, state\);", "", tail, count=1)
+    program.files["net.c"] = head + "void net_run(" + re.sub(r"net_layer8\w*\(.*\);", "", tail, count=1)
     assert tinyq.verify(program, samples=1).mismatch.layer.index == 8
 
 

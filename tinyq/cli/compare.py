@@ -15,14 +15,13 @@ _INTERPRETERS = tuple(name for name in ROUNDINGS if name != "fpreq")  # each has
 @options.optional_inputs
 @options.choice("--with", [*_INTERPRETERS, "onnxruntime"], "The interpreter", "tflm, or onnxruntime for ONNX")
 @options.rounding
-@options.outputs
-@options.layout
+@options.together(options.outputs, options.layout, options.audio)
 @options.sampling
 @options.as_json
 def compare(model: Path, inputs: Path | None, as_json: bool, **settings: Any) -> int:
     """Compare the reference with a desktop interpreter, tensor by tensor, on INPUTS or on seeded noise.
 
-    The exit status is 1 if any tensor differs; from onnxruntime's, by more than one step.
+    The exit status is 1 if any tensor differs. Against onnxruntime, integers may differ by 1.
 
     \b
     Example:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tinyq.cli import options, phrases
-from tinyq.cli.output import print_facts, print_json
+from tinyq.cli.output import print_facts, print_json, warn
 from tinyq.options import FORMATS
 
 
@@ -28,13 +28,17 @@ def convert(model: Path, output: Path, format: str | None, as_json: bool, **sett
     Example:
       tinyq convert kws.tflite -o build/kws --target cortex-m4 --ram-budget 48K
     """
-    from tinyq.workflows.convert import convert
+    from tinyq.workflows.convert import convert, cycle_count
     from tinyq.workflows.footprint import tested_stack_bytes
     from tinyq.workflows.inspect import trained_scheme
 
     program = convert(model, **options.given(settings))
     paths = program.write(output, format or FORMATS[0])
     scheme = trained_scheme(program)
+    if settings["step_cycles"] and (program.longest_step_cycles or 0) > cycle_count(settings["step_cycles"]):
+        warn(
+            f"the longest step takes more than {settings['step_cycles']} cycles, since a layer cannot be cut so finely"
+        )
     if as_json:
         print_json({**phrases.program_fields(program), "trains": scheme, "files": paths})
         return

@@ -12,8 +12,8 @@ from tinyq.cli import options, phrases
 from tinyq.cli.output import print_facts, print_json, progress_bar, say
 
 
-@click.command()
-@click.option("-o", "--output", type=options.PATH, metavar="DIR", help="Leave the model, samples and C there.")
+@options.command
+@click.option("-o", "--output", type=options.PATH, metavar="DIR", help="Leave digits.tflite, .npz, .c and .h there.")
 @options.target
 @options.board
 @options.device

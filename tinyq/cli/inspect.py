@@ -88,7 +88,7 @@ def _print(found: Inspection, all_layers: bool) -> None:
     if saving := found.quantizing_saves:
         say(
             f"Quantizing the float layers to int8 would save about {size(saving.flash_bytes)} of flash and "
-            f"{size(saving.ram_bytes)} of RAM, and let them use the tuned kernels."
+            f"{size(saving.ram_bytes)} of RAM, and let them use the tuned kernels: see `tinyq quantize`."
         )
     elif any(port.dtype == "float32" for port in found.inputs):
         say("With --io int8 the input is given already quantized, in a quarter of the bytes.")

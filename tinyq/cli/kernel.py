@@ -67,7 +67,7 @@ def kernel(
     as_json: bool,
     **settings: Any,
 ) -> int:
-    """Write one stand-alone kernel as NAME.c and NAME.h, from the definition that tinyq.kernels runs in NumPy.
+    """Write one stand-alone kernel as NAME.c and NAME.h. The NumPy function tinyq.kernels.NAME gives the same bits.
 
     \b
     Example:
@@ -85,7 +85,7 @@ def kernel(
     if kernel_name is None:
         raise RequestError("name a kernel; `tinyq kernel --list` shows them")
     if output is None and not verify:
-        raise RequestError("give -o DIR to write the kernel, --verify to prove it, or both")
+        raise RequestError("give -o DIR to write the kernel, --verify to test it, or both")
     device = options.given({key: settings.pop(key) for key in _DEVICE_OPTIONS})
     if device and not verify:
         raise RequestError(f"{flag(next(iter(device)))} only matters to a run; add --verify, or leave it out")

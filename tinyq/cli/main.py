@@ -7,6 +7,7 @@ import signal
 import sys
 import traceback
 import warnings
+from contextlib import suppress
 from importlib import import_module
 
 import click
@@ -62,6 +63,8 @@ class LazyGroup(click.Group):
 def tinyq() -> None:
     """Turn a .tflite or .onnx model into small, fast, bit-exact C for Cortex-M and RISC-V.
 
+    The reference is tinyq's own NumPy code, which computes what the C must. `tinyq COMMAND --help` lists the options.
+
     \b
     Example:
       tinyq demo
@@ -73,13 +76,16 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # names may hold letters that the terminal lacks
     signal.signal(signal.SIGTERM, _exit_in_order)
+    status = 0
     try:
         status = dispatch(sys.argv[1:])
         sys.stdout.flush()
     except OSError as error:  # of standard output, since dispatch has dealt with any other
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python's own last flush would complain
-        status = PIPE_CLOSED if _is_closed_pipe(error) else ToolError.exit_status
-        if status != PIPE_CLOSED:
+        if _is_closed_pipe(error):
+            status = PIPE_CLOSED
+        elif status != ToolError.exit_status:  # with that status, dispatch has already said what failed
+            status = ToolError.exit_status
             _complain(f"cannot write to standard output: {error.strerror}; send it to another place")
     except Exception:
         traceback.print_exc()
@@ -110,6 +116,8 @@ def dispatch(arguments: list[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
+        if isinstance(error, click.BadParameter) and error.param and error.param.name == "target":
+            error.message += " A target is a core; docs/boards.md says which to take for each chip."
         error.show()
         message, status = error.format_message(), 2
     except (KeyboardInterrupt, click.Abort):
@@ -122,9 +130,11 @@ def dispatch(arguments: list[str]) -> int:
     except OSError as error:
         if _is_closed_pipe(error):
             raise
-        message, status = _complain(str(error)), 3
+        remedy = "; free some space, or send the output to another place" if error.errno == errno.ENOSPC else ""
+        message, status = _complain(f"{error}{remedy}"), ToolError.exit_status
     if "--json" in arguments:
-        print_json({"error": message, "exit_status": status, **details})
+        with suppress(OSError):  # standard output may be the very thing that failed
+            print_json({"error": message, "exit_status": status, **details})
     return status
 
 

@@ -95,11 +95,13 @@ model = click.argument("model", type=PATH)
 optional_inputs = click.argument("inputs", type=PATH, required=False)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
-rounding = choice("--rounding", options.ROUNDINGS, "Whose arithmetic")
-io = choice("--io", options.BOUNDARIES, "int8 drops a float or uint8 boundary")
-outputs = click.option("--outputs", metavar="N[,N...]", help="End the model at these layers of `inspect`.")
-layout = choice("--layout", options.LAYOUTS, "nhwc puts ONNX's channels last")
-audio = click.option("--audio", metavar="RECIPE", help="Front end: micro-speech, microwakeword, FILE.toml.")
+rounding = choice("--rounding", options.ROUNDINGS, "The interpreter whose rounding to match")
+io = choice("--io", options.BOUNDARIES, "Inputs and outputs as in the file, or with no conversion from float or uint8")
+outputs = click.option("--outputs", metavar="N[,N...]", help="End the model at these layers; `inspect` numbers them.")
+layout = choice("--layout", options.LAYOUTS, "An ONNX image's axes as in the file, or channels last")
+audio = click.option(
+    "--audio", metavar="RECIPE", help="Make features of sound: micro-speech, microwakeword, FILE.toml."
+)
 loading = together(rounding, io, layout, outputs, audio)
 
 target = choice("--target", TARGET_NAMES, "The core")
@@ -107,26 +109,34 @@ target_or_reference = choice("--target", TARGET_NAMES, "Run the C on this core",
 board = click.option("--board", metavar="NAME|DIR", help="One of `tinyq boards`, or a folder; sets the target.")
 name = click.option("--name", help="C prefix and file name.  [default: MODEL's]")
 optimize = choice("--optimize", options.OPTIMIZATIONS, "What to favour")
-ram_budget = click.option("--ram-budget", metavar="SIZE", help="The fastest plan that fits, such as 48K.")
+ram_budget = click.option("--ram-budget", metavar="SIZE", help="The fastest code within this RAM, such as 48K.")
 flash_budget = click.option("--flash-budget", metavar="SIZE", help="Likewise for flash, such as 128K.")
-step_cycles = click.option("--step-cycles", metavar="N", help="Add NAME_step, at most N cycles each, such as 200K.")
+step_cycles = click.option(
+    "--step-cycles", metavar="N", help="Add NAME_step, to run in pieces of N cycles, such as 200K."
+)
 reserve_r9 = click.option("--reserve-r9", is_flag=True, default=None, help="For Arm firmware built with -ffixed-r9.")
 planning = together(optimize, ram_budget, flash_budget, step_cycles, reserve_r9)
 
 port = click.option("--port", metavar="URL", help="The board's serial port, or any pyserial URL.")
 emulate = click.option("--emulate", is_flag=True, default=None, help="Run the board's firmware on an emulator.")
-toolchain = choice("--toolchain", options.TOOLCHAINS, "auto is GCC if found, else zig's clang")
+toolchain = choice("--toolchain", options.TOOLCHAINS, "The compiler; zig is the bundled one")
 cflags = click.option("--cflags", metavar="FLAGS", callback=_split_flags, help="More compiler flags: --cflags=-Os.")
 building = together(toolchain, cflags)
 device = together(port, emulate, building)
 
-samples = click.option("--samples", type=click.IntRange(min=1), metavar="N", help="How many samples to use.")
+samples = click.option(
+    "--samples", type=click.IntRange(min=1), metavar="N", help="Use the first N of INPUTS, or without them N of noise."
+)
 seed = click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Seed of the random numbers.")
 sampling = together(samples, seed)
 
-update = click.option("--update", metavar="SCHEME", help="Add a training step: head, biases, all, or a file.")
+update = click.option(
+    "--update", metavar="SCHEME", help="Add a training step for: head (the last layer), biases, all, FILE.toml."
+)
 classes = click.option("--classes", type=click.IntRange(min=2), metavar="N", help="Train a new head of N classes.")
-add_classes = click.option("--add-classes", type=click.IntRange(min=1), metavar="N", help="Give the head N more.")
-loss = choice("--loss", options.LOSSES, "The loss")
+add_classes = click.option(
+    "--add-classes", type=click.IntRange(min=1), metavar="N", help="Keep the head's classes, and add N."
+)
+loss = choice("--loss", options.LOSSES, "What training lowers")
 task = together(loss, classes, add_classes)
 training = together(update, task)

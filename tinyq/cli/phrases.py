@@ -74,12 +74,12 @@ def memory(
     arena, state = program.arena_bytes, program.state_bytes
     parts = f"arena {arena:,} + state {state:,}" if state else "inputs, outputs and scratch"
     if stack_bytes is not None:
-        stack = f"{size(stack_bytes)} more"
+        stack = f"{size(stack_bytes)}, on top of that RAM"
     elif TARGETS[program.target].is_host:
         stack = "not counted; it depends on the core that the C is built for"
     else:
-        known = f"under {size(tested_stack_bytes)} more for every model tested" if tested_stack_bytes else "not counted"
-        stack = f"{known}; `tinyq inspect --measure` gives this one's"
+        known = f", and under {size(tested_stack_bytes)} in every test" if tested_stack_bytes else ""
+        stack = f"on top of that RAM{known}; `tinyq inspect --measure` gives this model's"
     steps = (
         f"{program.steps:,}, the longest of {program.longest_step_cycles:,} cycles (estimated)" if program.steps else ""
     )

@@ -119,7 +119,8 @@ def _aligned(array: Array) -> list[str]:
 
 def _facts(results: Results, data: Samples) -> phrases.Facts:
     where = results.device.description if results.device else "the NumPy reference"
-    facts = [("Ran", f"{phrases.count(len(data), 'sample' if results.seconds is None else 'time')} on {where}")]
+    heard = f"the model {phrases.count(len(data), 'time')} during the clip,"
+    facts = [("Ran", f"{phrases.count(len(data), 'sample') if results.seconds is None else heard} on {where}")]
     if data.class_names:
         facts.append(("Classes", ", ".join(f"{number} {name}" for number, name in enumerate(data.class_names))))
     if results.accuracy is not None:

@@ -39,7 +39,7 @@ def verify(
 ) -> int:
     """Build MODEL's C, run it on INPUTS or on seeded noise, and compare every step with the reference.
 
-    The exit status is 1 at the first difference.
+    Without INPUTS it runs 4 samples. The exit status is 1 at the first difference.
 
     \b
     Example:

@@ -22,6 +22,12 @@ _FROM_KERAS = (
     converter = tf.lite.TFLiteConverter.from_keras_model(keras.Model(sample, model(sample)))
     pathlib.Path("model.tflite").write_bytes(converter.convert())""",
 )
+_FROM_SAVED_MODEL = (
+    "a TensorFlow SavedModel",
+    """export it to a float .tflite file with TensorFlow, and give tinyq that file:
+    converter = tf.lite.TFLiteConverter.from_saved_model({path!r})
+    pathlib.Path("model.tflite").write_bytes(converter.convert())""",
+)
 _UNEXPORTED = {
     ".pt2": (
         "a PyTorch program",
@@ -36,8 +42,10 @@ _UNEXPORTED = {
 
 
 def refuse_unexported(path: Path) -> None:
-    if path.suffix.lower() in _UNEXPORTED and path.is_file():
-        what, remedy = _UNEXPORTED[path.suffix.lower()]
+    if path.is_dir() and not (path / "saved_model.pb").exists():
+        raise RequestError(f"{path} is a folder; name the model's .tflite or .onnx file")
+    if path.is_dir() or (path.suffix.lower() in _UNEXPORTED and path.is_file()):
+        what, remedy = _FROM_SAVED_MODEL if path.is_dir() else _UNEXPORTED[path.suffix.lower()]
         raise RequestError(
             f"{path} is {what}; {remedy.format(path=str(path))}\n"
             "Then `tinyq quantize MODEL DATA -o OUT.tflite` makes an integer model of it."

@@ -159,7 +159,8 @@ def _check_header(data: bytes) -> None:
     if not _is_model(data):
         cause = "the file is empty" if not data else "it lacks the identifier TFL3"
         raise RequestError(
-            f"not a TFLite model: {cause}. Give a .tflite file, or the C array that `xxd -i` makes of one, as UTF-8"
+            f"not a TFLite model: {cause}. Give a .tflite file, the C array that `xxd -i` makes of one (as UTF-8), "
+            "or an ONNX file whose name ends in .onnx"
         )
     _check_limit("bytes", len(data), MAX_FILE_BYTES)
 

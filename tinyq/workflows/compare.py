@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinyq.errors import RequestError, ToolError
+from tinyq.formats.audio_recipe import RecipeSource
 from tinyq.formats.samples import SampleSource
 from tinyq.graph import Array, Layer
 from tinyq.model import LayerNumbers, Model, ModelSource, as_model, import_onnx
@@ -137,12 +138,16 @@ def compare(
     rounding: str | None = None,
     outputs: LayerNumbers | None = None,
     layout: str | None = None,
+    audio: RecipeSource | None = None,
     samples: int | None = None,
     seed: int = 0,
     progress: Callable[[int, int], None] | None = None,
 ) -> Comparison:
-    """Runs both on the same samples, seeded ones by default, at the boundaries that the file has."""
-    model = as_model(model, rounding=rounding, io="model", outputs=outputs, layout=layout)
+    """Runs both on the same samples, seeded ones by default, at the boundaries that the file has.
+
+    With `audio`, both get the features that tinyq's front end makes of the sound.
+    """
+    model = as_model(model, rounding=rounding, io="model", outputs=outputs, layout=layout, audio=audio)
     is_onnx = model.front_end is import_onnx
     with_ = with_ or (_ONNX_RUNTIME if is_onnx else "tflm")
     require_choice("interpreter", with_, [*INTERPRETERS, _ONNX_RUNTIME])

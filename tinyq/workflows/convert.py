@@ -23,7 +23,7 @@ def size_in_bytes(size: int | str) -> int:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
-def _cycle_count(cycles: int | str) -> int:
+def cycle_count(cycles: int | str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) *([km]?)", str(cycles).strip().lower())
     count = round(float(match[1]) * {"": 1, "k": 1e3, "m": 1e6}[match[2]]) if match else 0
     if count < 1:
@@ -71,7 +71,7 @@ def convert(
     flash_sizes = [] if flash_budget is None else [size_in_bytes(flash_budget)]
     controls: dict[str, Any] = {
         "flash_budget": min([*flash_sizes, found.flash_bytes] if found else flash_sizes, default=None),
-        "step_cycles": None if step_cycles is None else _cycle_count(step_cycles),
+        "step_cycles": None if step_cycles is None else cycle_count(step_cycles),
     }
     try:
         if update is None:

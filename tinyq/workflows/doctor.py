@@ -16,6 +16,7 @@ from tinyq.targets import CORTEX_M4, D45, PORTABLE, Target
 from tinyq.workflows.interpreters import INTERPRETERS, describe
 
 _GCC_TARGETS = {"GCC for Arm": CORTEX_M4, "GCC for RISC-V": D45, "C compiler for this computer": PORTABLE}
+_EXTRAS = {"onnx": "reading .onnx files", "onnxruntime": "tinyq compare on .onnx files"}
 _COMMANDS = (
     ("openocd", "programming boards", programmers.REMEDIES["openocd"]),
     ("pyocd", "programming Arm boards without OpenOCD", programmers.REMEDIES["pyocd"]),
@@ -49,12 +50,14 @@ def _findings() -> Iterator[Finding]:
     yield _look("ziglang", "the bundled compiler", partial(_package, "ziglang"))
     yield _look("unicorn", "the built-in emulator", partial(_package, "unicorn"))
     for name, target in _GCC_TARGETS.items():
-        yield _look(name, "faster builds than the bundled compiler's", partial(_gcc, target))
+        yield _look(name, "used in place of the bundled compiler", partial(_gcc, target))
     for command, purpose, remedy in _COMMANDS:
         path = shutil.which(command)
         yield Finding(command, purpose, path, None if path else remedy)
     for name in INTERPRETERS:
         yield _look(name, f"tinyq compare --with {name}", partial(describe, name))
+    for name, purpose in _EXTRAS.items():
+        yield _look(name, purpose, partial(_package, name, f"run `pip install '.[{name}]'` in tinyq's checkout"))
     for port in usb_ports():
         usable = os.name == "nt" or os.access(port.device, os.R_OK | os.W_OK)
         yield Finding(
@@ -73,8 +76,8 @@ def _gcc(target: Target) -> str:
     return find_toolchain(target, "gcc").description
 
 
-def _package(name: str) -> str:
+def _package(name: str, remedy: str = "reinstall tinyq, which depends on it") -> str:
     try:
         return importlib.metadata.version(name)
     except importlib.metadata.PackageNotFoundError:
-        raise ToolError("reinstall tinyq, which depends on it") from None
+        raise ToolError(remedy) from None

@@ -1,4 +1,4 @@
-"""`tinyq kernel`: one stand-alone kernel as C, and the proof that it equals its NumPy function."""
+"""`tinyq kernel`: one stand-alone kernel as C, and the check that it equals its NumPy function."""
 
 import os
 from collections.abc import Callable, Sequence

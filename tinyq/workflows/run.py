@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from tinyq.model import Model, ModelSource, as_model
 from tinyq.options import pop_loading
 from tinyq.program import Program
 from tinyq.reference import Reference
-from tinyq.workflows.convert import as_program
+from tinyq.workflows.convert import as_program, convert
 from tinyq.workflows.listening import hear_on
 from tinyq.workflows.rounding import Distance, distances_from_default
 from tinyq.workflows.scoring import class_count, mean_squared_error, predict
@@ -65,7 +66,8 @@ def run(
 ) -> Results:
     """Runs the samples in order, from reset: in the reference, unless given a `target`, a `board` or a program.
 
-    With `real`, a quantized output is given as the float32 values that it stands for.
+    With `real`, a quantized output is given as the float32 values that it stands for. Other keywords are those of
+    `convert`. The result's `write` saves the outputs.
     """
     if isinstance(model, Program) or board or conversion.get("target"):
         program = as_program(model, board, conversion)
@@ -76,6 +78,8 @@ def run(
         ) as device:
             results = run_on(device, program, data, progress)
     else:
+        if unknown := sorted(conversion.keys() - signature(convert).parameters.keys()):
+            raise RequestError(f"run has no option {unknown[0]!r}; `help(tinyq.run)` lists them")
         loaded = as_model(model, **pop_loading(conversion))
         unused = {"port": port, "emulate": emulate, "cflags": cflags, "toolchain": toolchain != "auto", **conversion}
         if flag := next((key.replace("_", "-") for key, value in unused.items() if value), None):

@@ -1,6 +1,7 @@
 """`tinyq train`: fine-tune a model in the reference, on an emulated core or on a board."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinyq.devices.opener import open_device
-from tinyq.errors import RequestError
+from tinyq.errors import ModelWarning, RequestError
 from tinyq.formats.atomic import write_file
 from tinyq.formats.audio_recipe import RecipeSource
 from tinyq.formats.samples import SampleSource
@@ -96,6 +97,7 @@ def train(
     learning_rate: float = DEFAULT_RATE,
     seed: int = 0,
     ram_budget: int | str | None = None,
+    io: str | None = None,
     audio: RecipeSource | None = None,
     start_from: FilePath | None = None,
     restart: bool = False,
@@ -113,11 +115,14 @@ def train(
     Until it is done, a checkpoint lies beside `output`, and the same call resumes from it unless `restart` is set.
     `update` is "head" by default, or with a `ram_budget` as much as fits. `start_from` is a device's checkpoint.
     """
-    source = as_model(model, audio=audio)
+    source = as_model(model, io=io, audio=audio)
     if board is None and (port is not None or emulate):
         raise RequestError("--port and --emulate need --board; `tinyq boards` lists the choices")
     if output is not None and Path(output).is_dir():
         raise RequestError(f"{output} is a folder; name the .tflite file to write")
+    if not (target or board) and (cflags or toolchain != "auto"):
+        text = "the NumPy reference trains, so compiler options have no effect; add --target or --board to run the C"
+        warnings.warn(text, ModelWarning, stacklevel=2)
     # The host converts a float or uint8 boundary, which spares a device's RAM and its serial line.
     inner, trainee = trainable_model(source, Task(loss, classes, add_classes), io="int8")
     samples = source.read_samples(data)
