@@ -33,6 +33,7 @@ COMMANDS = {
 }
 INTERRUPTED, PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 INTERNAL_FAULT = 70  # Python's own status would be 1, which says that outputs differ
+_WHICH_TARGET = "A target is a core; docs/boards.md says which to take for each chip."
 
 
 class LazyGroup(click.Group):
@@ -116,10 +117,11 @@ def dispatch(arguments: list[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
-        if isinstance(error, click.BadParameter) and error.param and error.param.name == "target":
-            error.message += " A target is a core; docs/boards.md says which to take for each chip."
         error.show()
         message, status = error.format_message(), 2
+        if isinstance(error, click.BadParameter) and error.param and error.param.name == "target":
+            click.echo(_WHICH_TARGET, err=True)
+            message += f" {_WHICH_TARGET}"
     except (KeyboardInterrupt, click.Abort):
         message, status = _complain("interrupted"), INTERRUPTED
     except MemoryError:
