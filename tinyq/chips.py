@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from tinyq.errors import RequestError
 from tinyq.options import require_choice
 from tinyq.targets import CORTEX_M0PLUS, CORTEX_M4, CORTEX_M7, CORTEX_M33, D45, Pipeline, Target
 
@@ -38,10 +37,7 @@ class Chip:
         return self.data.wait_states > 0
 
     def require_target(self, target: Target) -> None:
-        if not self.target.runs(target):
-            raise RequestError(
-                f"the code is for {target}, but {self.name} is a {self.target}; convert it for that target"
-            )
+        self.target.require_runs(target, self.name)
 
 
 def _m7_cache(kib: int, ways: int) -> FlashPath:

@@ -97,6 +97,9 @@ class Layer:
         return f"layer {self.index} ({self.kind})"
 
 
+NO_LAYER = Layer(0, "", "")  # what a builder holds until it is told the first
+
+
 @dataclass(frozen=True)
 class RowUse:
     """An operand cut into `rows` equal rows, of which work row r touches `reach`, from r * stride - pad on."""

@@ -7,6 +7,7 @@ from enum import IntEnum
 from tinyq.targets import Target
 
 ALIGNMENT = 16
+ENTRY_NAMES = ("tinyq_run", "tinyq_reset", "tinyq_step")
 ENTRY_POINTS = """\
 #ifdef __cplusplus
 extern "C" {

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, Flag, auto
 
+from tinyq.errors import RequestError
 from tinyq.options import require_choice
 
 
@@ -121,6 +122,11 @@ class Target:
     def runs(self, other: "Target") -> bool:
         """Whether this core can run the code that is written for the other."""
         return other.is_host or (other.architecture is self.architecture and self.has(other.features))
+
+    def require_runs(self, other: "Target", holder: str) -> None:
+        """`holder` names the chip or board that has this core."""
+        if not self.runs(other):
+            raise RequestError(f"the code is for {other}, but {holder} is a {self}; convert it for that target")
 
 
 def _arm_flags(cpu: str, zig_options: str = "", **fpus: Flags) -> dict[str, Flags]:

@@ -93,10 +93,12 @@ RecipeSource = Recipe | str | os.PathLike[str]
 
 def read_recipe(source: RecipeSource) -> Recipe:
     """A preset by its name, or a TOML file."""
-    if not isinstance(source, Recipe | str | os.PathLike):
+    if isinstance(source, Recipe):
+        return source
+    if not isinstance(source, str | os.PathLike):
         raise RequestError(f"--audio takes {', '.join(PRESETS)} or a recipe file, not {type(source).__name__}")
-    if isinstance(source, Recipe) or source in PRESETS:
-        return source if isinstance(source, Recipe) else PRESETS[str(source)]
+    if source in PRESETS:
+        return PRESETS[str(source)]
     try:
         return _recipe_of(tomllib.loads(Path(source).read_text("utf-8-sig")))
     except UnicodeDecodeError:

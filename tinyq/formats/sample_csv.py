@@ -17,6 +17,8 @@ DOUBTS = "tinyq:doubts"
 _MISSING = {"", "?", "na", "n/a", "#n/a", "null", "none"}
 _LABEL_NAMES = {"label", "labels", "class", "target", "category", "y"}
 _INDEX_NAMES = {"", "index", "id", "unnamed: 0", "time", "timestamp"}
+# Columns beyond the inputs are taken out in this order. One headed y comes last, since it may be an axis of a sensor.
+_NAMED_COLUMNS = (("is_test", {"is_test"}), ("y", _LABEL_NAMES - {"y"}), ("index", _INDEX_NAMES), ("y", {"y"}))
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def read_csv(path: Path, tensors: Sequence[Tensor]) -> Mapping[str, Array]:
     except csv.Error as error:
         raise RequestError(f"cannot be read as CSV ({error}); save it again as CSV in UTF-8") from error
     columns, arrays = list(range(table.cells.shape[1])), {}
-    for key, names in (("is_test", {"is_test"}), ("y", _LABEL_NAMES - {"y"}), ("", _INDEX_NAMES), ("y", {"y"})):
+    for key, names in _NAMED_COLUMNS:
         named = [column for column in columns if table.header and table.header[column] in names]
         if named and len(columns) > width and key not in arrays:
             columns.remove(named[-1])

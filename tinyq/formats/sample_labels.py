@@ -47,9 +47,8 @@ def _per_sample(array: Array, count: int, key: str) -> Array:
 
 
 def _words(array: Array) -> list[str]:
-    return (
-        np.char.decode(array, "utf-8", "backslashreplace") if array.dtype.kind == "S" else array.astype(str)
-    ).tolist()
+    text = np.char.decode(array, "utf-8", "backslashreplace") if array.dtype.kind == "S" else array.astype(str)
+    return text.tolist()
 
 
 def _number_words(words: Sequence[str]) -> tuple[Array, tuple[str, ...]]:

@@ -70,9 +70,9 @@ def _check(arrays: Mapping[str, Any], tensors: Sequence[Tensor]) -> Samples:
     counts = [len(array) for array in inputs]
     if len(set(counts)) > 1:
         raise RequestError(f"the inputs have {' and '.join(map(str, counts))} samples; give each the same number")
-    labels, class_names = class_labels(_array(arrays, "y"), counts[0]) if "y" in arrays else (None, ())
-    is_test = held_out(_array(arrays, "is_test"), counts[0]) if "is_test" in arrays else None
     y = _array(arrays, "y") if "y" in arrays else None
+    labels, class_names = (None, ()) if y is None else class_labels(y, counts[0])
+    is_test = held_out(_array(arrays, "is_test"), counts[0]) if "is_test" in arrays else None
     targets = y.reshape(counts[0], -1).astype(np.float64) if y is not None and y.dtype.kind in "biuf" else None
     return Samples(inputs, labels, is_test, class_names, y is not None, tuple(doubts), targets)
 

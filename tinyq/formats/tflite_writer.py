@@ -70,7 +70,10 @@ class TfliteWriter:
 
     def finish(self, inputs: Sequence[int] = (), outputs: Sequence[int] = ()) -> bytes:
         """A changed model keeps its inputs and outputs, unless it is given others."""
-        vars(self.graph).update({k: np.array(v, np.int32) for k, v in (("Inputs", inputs), ("Outputs", outputs)) if v})
+        if inputs:
+            self.graph.Inputs = np.array(inputs, np.int32)
+        if outputs:
+            self.graph.Outputs = np.array(outputs, np.int32)
         # A memory plan lists every tensor and its place, and both may have changed.
         self.model.Metadata = [entry for entry in self.model.Metadata or [] if entry.Name != b"OfflineMemoryAllocation"]
         for tensor in self.graph.Tensors:

@@ -19,6 +19,7 @@ from tinyq.formula import primitives
 from tinyq.formula.primitives import Primitive
 
 BOOL = np.dtype(np.bool_)
+ALMOST_HALF = 0.5 - 2.0**-25  # the float32 just below
 
 
 @dataclass(frozen=True, eq=False)

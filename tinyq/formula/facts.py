@@ -102,10 +102,9 @@ class Facts:
             case shifted, Cast(operands=(carry,)) if found := self.with_constant(shifted, primitives.SHIFT_RIGHT):
                 x, mask = found[0], (1 << found[1]) - 1
                 match operands_of(carry, primitives.LESS):
-                    case half, rest if self.constant(half) == mask >> 1 and (
-                        parts := operands_of(rest, primitives.ADD)
-                    ):
-                        is_remainder = self._without(parts[0], primitives.AND, mask) is x
+                    case half, rest if self.constant(half) == mask >> 1:
+                        parts = operands_of(rest, primitives.ADD)
+                        is_remainder = parts and self._without(parts[0], primitives.AND, mask) is x
                         if is_remainder and self._without(parts[1], primitives.SHIFT_RIGHT, 31) is x:
                             return found
         return None

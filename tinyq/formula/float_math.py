@@ -12,6 +12,12 @@ import numpy as np
 from tinyq.formula.expression import Expr, clamp, literal, lookup, minimum, select
 
 _SIGN = 1 << 31
+INFINITY_BITS = 0x7F800000  # a finite magnitude's bits are below these, and a NaN's above
+
+
+def bits_of(value: float) -> int:
+    """Those of a float32. Without their signs, floats are in the order of their bits."""
+    return int(np.float32(value).view(np.uint32))
 
 
 def _hexadecimal(text: str) -> list[float]:
@@ -56,12 +62,12 @@ def _bits(x: Expr) -> Expr:
 
 def _select_bits(condition: Expr, if_true: Expr | float, if_false: Expr) -> Expr:
     """Chooses between integers, so that a compiler told to assume finite numbers still passes the others on."""
-    chosen = _bits(if_true) if isinstance(if_true, Expr) else int(np.float32(if_true).view(np.uint32))
+    chosen = _bits(if_true) if isinstance(if_true, Expr) else bits_of(if_true)
     return select(condition, chosen, _bits(if_false)).reinterpret(np.float32)
 
 
 def is_nan(x: Expr) -> Expr:
-    return _bits(x) & _SIGN - 1 > 0x7F800000
+    return _bits(x) & _SIGN - 1 > INFINITY_BITS
 
 
 def negative(x: Expr) -> Expr:
@@ -78,13 +84,13 @@ def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
 
 def _at_most(x: Expr, limit: float) -> Expr:
     """|x|, or the limit where that is less or x is NaN."""
-    return minimum(_bits(absolute(x)), int(np.float32(limit).view(np.uint32))).reinterpret(np.float32)
+    return minimum(_bits(absolute(x)), bits_of(limit)).reinterpret(np.float32)
 
 
 def nearest_even(x: Expr) -> Expr:
     """From 2^23 up a float32 has no fraction, so adding that much rounds one off."""
     size = absolute(x)
-    return _select_bits(_bits(size) < 150 << 23, _with_sign_of(x, size + 2.0**23 - 2.0**23), x)
+    return _select_bits(_bits(size) < bits_of(2.0**23), _with_sign_of(x, size + 2.0**23 - 2.0**23), x)
 
 
 def floor(x: Expr) -> Expr:
@@ -132,7 +138,7 @@ def exp(x: Expr) -> Expr:
 
 
 def bounded(x: Expr, limit: float) -> Expr:
-    """A float64 within +-limit, even for a NaN."""
+    """A float within +-limit. A NaN gives -limit."""
     return minimum(select(x > -limit, x, -limit), limit)
 
 
@@ -148,7 +154,7 @@ def _exp_minus_one(x: Expr) -> Expr:
     """In float32 throughout, for x from -20 to 20 but not between 0 and 2: x = k ln 2 + r, and a quotient in r."""
     size = _bits(absolute(x))
     nearest = (x * (1 / math.log(2)) + _with_sign_of(x, literal(0.5, np.float32))).cast(np.int32)
-    k = select(size <= 0x3EB17218, 0, select(size < 0x3F851592, -1, nearest))
+    k = select(size <= bits_of(0.5 * math.log(2)), 0, select(size < bits_of(1.5 * math.log(2)), -1, nearest))
     high, low = x - k.cast(np.float32) * _LN2_HIGH, k.cast(np.float32) * _LN2_LOW
     rest = high - low
     lost = high - rest - low
@@ -164,11 +170,11 @@ def _exp_minus_one(x: Expr) -> Expr:
     above = select(k < 23, 1 - inverse - (error - rest), rest - (error + inverse) + 1) * power
     below = select(k.equals(-1), (rest - error) * 0.5 - 0.5, (1 - (error - rest)) * power - 1)
     value = select(k.equals(0), rest - (rest * quotient - square), select(k < 0, below, above))
-    return _select_bits(size < 0x33000000, x, value)
+    return _select_bits(size < bits_of(2.0**-25), x, value)
 
 
 def elu(x: Expr) -> Expr:
-    is_negative = _bits(x) - (_SIGN + 1) < 0x7F800000
+    is_negative = _bits(x) - (_SIGN + 1) < INFINITY_BITS
     return _select_bits(is_negative, _exp_minus_one(negative(_at_most(x, 20))), x)
 
 
@@ -177,7 +183,7 @@ def tanh(x: Expr) -> Expr:
     is_small = size < 1
     grown = _exp_minus_one(size * select(is_small, literal(-2, np.float32), 2))
     quotient = select(is_small, grown, 2) / (grown + 2)
-    value = _select_bits(_bits(size) < 0x24000000, size, select(is_small, quotient, 1 - quotient))
+    value = _select_bits(_bits(size) < bits_of(2.0**-55), size, select(is_small, quotient, 1 - quotient))
     return _select_bits(is_nan(x), x, _with_sign_of(x, value))
 
 
@@ -195,7 +201,7 @@ def gelu(x: Expr, approximate: str = "none") -> Expr:
 
 def _for_positive(x: Expr, value: Expr, at_zero: Expr | float) -> Expr:
     """`value` where x is positive and finite. Infinity stays, and a negative x gives NaN."""
-    outside = _select_bits(_bits(x).equals(0x7F800000), x, _select_bits(_bits(x) > 0x7F800000, math.nan, value))
+    outside = _select_bits(_bits(x).equals(INFINITY_BITS), x, _select_bits(_bits(x) > INFINITY_BITS, math.nan, value))
     return _select_bits(_bits(absolute(x)).equals(0), at_zero, outside)
 
 
@@ -221,15 +227,15 @@ def power(x: Expr, y: Expr) -> Expr:
     size, is_negative = absolute(x), _bits(x) >= _SIGN
     exponent, interval, rest = _split_logarithm(size)
     log2 = polynomial(rest, _LOG2_POLYNOMIAL) * rest + (lookup(_LOG_CENTRES / math.log(2), interval) + exponent)
-    log2 = select(_bits(size).equals(0), -1e300, select(_bits(size) < 0x7F800000, log2, 1e300))
+    log2 = select(_bits(size).equals(0), -1e300, select(_bits(size) < INFINITY_BITS, log2, 1e300))
     finite = _with_sign_of(y, _at_most(y, 2.0**100)).cast(np.float64)
     value = _two_to_the(bounded(bounded(log2, 1e200) * finite, 200) * _EXP_STEPS)
     is_whole = _bits(nearest_even(y)).equals(_bits(y))
     is_odd = (_at_most(y, 2.0**24).cast(np.int32) & is_whole.cast(np.int32)).equals(1)
-    has_root = (_bits(size) - 1 >= 0x7F7FFFFF) | is_whole
+    has_root = (_bits(size) - 1 >= INFINITY_BITS - 1) | is_whole
     value = _select_bits(is_negative, _select_bits(is_odd, negative(value), value), value)
     value = _select_bits(is_nan(x) | is_nan(y) | is_negative & has_root.cast(np.int32).equals(0), math.nan, value)
-    return _select_bits(_bits(absolute(y)).equals(0) | _bits(x).equals(0x3F800000), 1.0, value)
+    return _select_bits(_bits(absolute(y)).equals(0) | _bits(x).equals(bits_of(1)), 1.0, value)
 
 
 def remainder(x: Expr, y: Expr) -> Expr:
@@ -238,8 +244,8 @@ def remainder(x: Expr, y: Expr) -> Expr:
     for place in range(252, -1, -28):
         unit = divisor * 2.0**place
         rest = rest - bounded(rest / unit, 2.0**29).cast(np.int32).cast(np.float64) * unit
-    is_defined = (_bits(absolute(x)) < 0x7F800000) & (_bits(absolute(y)) - 1 < 0x7F800000)
-    value = _select_bits(_bits(absolute(y)).equals(0x7F800000), x, _with_sign_of(x, narrowed(rest)))
+    is_defined = (_bits(absolute(x)) < INFINITY_BITS) & (_bits(absolute(y)) - 1 < INFINITY_BITS)
+    value = _select_bits(_bits(absolute(y)).equals(INFINITY_BITS), x, _with_sign_of(x, narrowed(rest)))
     return _select_bits(is_defined.cast(np.int32).equals(0), math.nan, value)
 
 
@@ -253,7 +259,7 @@ def sort_key(x: Expr) -> Expr:
 
 def sqrt(x: Expr) -> Expr:
     """Correctly rounded: halving the exponent is within 7%, and each of Newton's steps squares the error."""
-    wide = minimum(_bits(absolute(x)), 0x7F7FFFFF).reinterpret(np.float32).cast(np.float64)
+    wide = minimum(_bits(absolute(x)), INFINITY_BITS - 1).reinterpret(np.float32).cast(np.float64)
     root = ((wide.reinterpret(np.int64) >> 1) + (1023 << 51)).reinterpret(np.float64)
     for _ in range(4):
         root = (root + wide / root) * 0.5

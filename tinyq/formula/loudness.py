@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinyq.formula.expression import Expr, leading_zeros, literal, lookup, maximum, minimum, select
+from tinyq.formula.float_math import bits_of
 from tinyq.integers import ceil_div
 
 GAIN_TABLE_ENTRIES = 125
@@ -84,7 +85,7 @@ def quick_root(x: Expr) -> Expr:
 def quick_log(x: Expr) -> Expr:
     """Of a normal positive float32, likewise: that of its power of two, and a series for the rest, which is near 1."""
     bits = x.reinterpret(np.int32)
-    exponent = bits - int(np.float32(0.5**0.5).view(np.int32)) >> 23
+    exponent = bits - bits_of(0.5**0.5) >> 23
     rest = (bits - (exponent << 23)).reinterpret(np.float32)
     ratio = (rest - 1) / (rest + 1)
     square = ratio * ratio

@@ -1,14 +1,16 @@
-"""What every front end ends with: the graph's inputs and outputs."""
+"""What every front end ends with: a graph with the inputs and outputs that were asked for, and its layers."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tinyq.errors import RequestError
 from tinyq.graph import Graph, Layer, Node, Tensor
 from tinyq.ops.movement import Reshape, Strided
 from tinyq.ops.sign_flip import SignFlip
 
 _FOREIGN = (np.dtype(np.float32), np.dtype(np.uint8))
+_LONGEST_NAME = 1000
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,16 @@ class Imported:
     graph: Graph
     layers: tuple[Layer, ...]
     warnings: tuple[str, ...] = ()
+
+
+def printable(name: str) -> str:
+    """A name from a file, without the control characters that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else "?" for letter in name[:_LONGEST_NAME])
+
+
+def require_layer(index: int, count: int) -> None:
+    if index >= count:
+        raise RequestError(f"--outputs names layer {index}; the model's are 0 to {count - 1}")
 
 
 def finish_import(graph: Graph, layers: tuple[Layer, ...], io: str, warnings: tuple[str, ...] = ()) -> Imported:

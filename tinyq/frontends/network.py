@@ -16,9 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from tinyq.graph import Array, Layer, Tensor, constant
+from tinyq.graph import NO_LAYER, Array, Layer, Tensor, constant
 from tinyq.layers.builder import MAX_RANK, broadcast_shape, check_shape
 from tinyq.layers.movement import with_axis
+from tinyq.ops.movement import padded
 
 FILTERS = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"})
 RECTIFIERS = frozenset({"RELU", "RELU6", "RELU_N1_TO_1"})
@@ -43,6 +44,11 @@ class Step:
     @property
     def source(self) -> Tensor:
         return self.inputs[0]
+
+    @property
+    def activation(self) -> str:
+        """The one that is fused into it."""
+        return self.options.get("activation", "NONE")
 
     @property
     def variables(self) -> list[Tensor]:
@@ -82,7 +88,7 @@ class Network:
 
     def rewritten(self, rule: Callable[["Recorder", Step], Tensor | None]) -> "Network":
         """The rule sees each step with its new inputs. It gives what stands in for the output, or None to keep it."""
-        r, new = Recorder(Layer(0, "", "")), dict[Tensor, Tensor]()
+        r, new = Recorder(), dict[Tensor, Tensor]()
         for old in self.steps:
             r.layer, step = old.layer, replace(old, inputs=tuple(new.get(tensor, tensor) for tensor in old.inputs))
             if result := rule(r, step):
@@ -125,7 +131,7 @@ def as_transpose(places: Array) -> tuple[list[int], list[int]] | None:
 class Recorder:
     """Collects steps. Methods return the new step's output."""
 
-    layer: Layer  # which new steps belong to
+    layer: Layer = NO_LAYER  # which new steps belong to
     steps: list[Step] = field(default_factory=list)
     _unshaped: dict[Tensor, Tensor] = field(default_factory=dict)
 
@@ -170,7 +176,7 @@ class Recorder:
     def pad(self, tensor: Tensor, widths: Sequence[Sequence[int]], fill: float = 0.0) -> Tensor:
         if not np.any(widths):
             return tensor
-        shape = [size + sum(pair) for size, pair in zip(tensor.shape, widths, strict=True)]
+        shape = padded(tensor.shape, widths)
         if fill == 0:
             return self.add("PAD", [tensor, integers(widths)], shape)
         return self.add("PADV2", [tensor, integers(widths), floats([fill])], shape)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinyq.formula.expression import BOOL, Expr, Formula
-from tinyq.graph import Array, Layer, Node, Operator, Quantization, Shape, Tensor
+from tinyq.graph import NO_LAYER, Array, Layer, Node, Operator, Quantization, Shape, Tensor
 from tinyq.layers.blockers import FIX_SHAPES, REPLACE_LAYER, SHRINK, Refusal, require
 from tinyq.layers.rounding import Rounding
 from tinyq.ops.elementwise import Bitmask, Map, Meaning
@@ -39,7 +39,7 @@ class Output:
 class Builder:
     """Methods that add a node return its output, which is a constant if all its inputs are small constants."""
 
-    layer: Layer  # which new nodes belong to; set it before each
+    layer: Layer = NO_LAYER  # which new nodes belong to; set it before each
     rounding: Rounding = field(default_factory=Rounding)
     nodes: list[Node] = field(default_factory=list)
     warnings: dict[str, dict[Layer, None]] = field(default_factory=dict)  # the layers that each is about

@@ -2,20 +2,16 @@
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, minimum, round_half_away, select
+from tinyq.formula.expression import Expr, round_half_away
+from tinyq.formula.float_math import bounded
 from tinyq.graph import Array, Tensor
 from tinyq.layers.blockers import QUANTIZE_FULLY, Refusal, require
 from tinyq.layers.builder import Builder, Output, with_value
 from tinyq.layers.conditions import differ
-from tinyq.layers.scaling import centred, rescale, scale_and_zero, stored, type_range
+from tinyq.layers.scaling import centred, real_value, rescale, scale_and_zero, stored, type_range
 from tinyq.ops.elementwise import Quantizing, Slopes
 
-_FLOAT_LIMIT = 2.0**30
-
-
-def _bounded(x: Expr) -> Expr:
-    """Brings a float within an int32's range. A NaN, which no integer stands for, gives the lowest value."""
-    return minimum(select(x > -_FLOAT_LIMIT, x, -_FLOAT_LIMIT), _FLOAT_LIMIT)
+_FLOAT_LIMIT = 2.0**30  # within the range of an int32
 
 
 def quantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
@@ -29,7 +25,9 @@ def quantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
         return stored(rescale(offset, own_scale / scale), output)
 
     if source.dtype == np.float32:
-        return b.map(lambda x: stored(round_half_away(_bounded(x / scale)), output), [source], output, Quantizing())
+        return b.map(
+            lambda x: stored(round_half_away(bounded(x / scale, _FLOAT_LIMIT)), output), [source], output, Quantizing()
+        )
     return b.map(from_integer, [source], output, Slopes((1.0,), *type_range(output.dtype)))
 
 
@@ -51,7 +49,7 @@ def dequantize(b: Builder, source: Tensor, wanted: Output) -> Tensor:
     if source.data is not None:
         return with_value(output, real_constant(source))
     # The interpreters multiply in float64, where the product is exact, so rounding it once in float32 is the same.
-    return b.map(lambda x: centred(x, source).cast(np.float32) * scale_and_zero(source)[0], [source], output)
+    return b.map(lambda x: real_value(x, source), [source], output)
 
 
 def cast(b: Builder, source: Tensor, wanted: Output, *, to_bool: bool = False) -> Tensor:
@@ -60,4 +58,4 @@ def cast(b: Builder, source: Tensor, wanted: Output, *, to_bool: bool = False) -
     if to_bool:
         return b.map(lambda x: differ(x if x.dtype.itemsize >= 4 else x.cast(np.int32), 0), [source], output)
     is_truncation = source.dtype.kind == "f" and output.dtype.kind != "f"
-    return b.map(lambda x: _bounded(x).cast(np.int32) if is_truncation else x, [source], output)
+    return b.map(lambda x: bounded(x, _FLOAT_LIMIT).cast(np.int32) if is_truncation else x, [source], output)

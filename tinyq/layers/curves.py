@@ -25,13 +25,11 @@ from tinyq.layers.scaling import (
     stored,
     type_range,
 )
-from tinyq.ops.elementwise import Lookup
-
-_ALL_BYTES = np.arange(256, dtype=np.uint8).view(np.int8)
+from tinyq.ops.elementwise import ALL_BYTES, Lookup
 
 
 def _emit_table(b: Builder, source: Tensor, output: Tensor, values: Array) -> Tensor:
-    """`values` go with _ALL_BYTES, and are clamped."""
+    """`values` go with ALL_BYTES, and are clamped."""
     table = values.clip(*type_range(output.dtype)).astype(output.dtype)
     return b.emit(Lookup(table, source.dtype), [b.reshape(source, output.shape)], output)
 
@@ -39,7 +37,7 @@ def _emit_table(b: Builder, source: Tensor, output: Tensor, values: Array) -> Te
 def _real_values(source: Tensor) -> Array:
     scale, zero = scale_and_zero(source)
     with np.errstate(over="ignore"):
-        return (_ALL_BYTES.astype(np.float32) - np.float32(zero)) * np.float32(scale)
+        return (ALL_BYTES.astype(np.float32) - np.float32(zero)) * np.float32(scale)
 
 
 def _emit_real_table(b: Builder, source: Tensor, output: Tensor, results: Array) -> Tensor:
@@ -102,7 +100,7 @@ def _square_root(b: Builder, source: Tensor, output: Tensor) -> Tensor:
 def _rsqrt(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     """The interpreters fail on a negative input, which here gives the highest value, as zero does."""
     (scale, zero), (output_scale, output_zero) = scale_and_zero(source), scale_and_zero(output)
-    if source.dtype == np.int16 and b.rounding.float_sigmoids:
+    if source.dtype == np.int16 and b.rounding.float_tables:
         highest = 32767 * output_scale
         return _tabulate(b, source, output, lambda x: select(x > 0, 1 / float_math.sqrt(x), highest))
     real = float32 if b.rounding.float32_ratios else float
@@ -118,7 +116,7 @@ def _rsqrt(b: Builder, source: Tensor, output: Tensor) -> Tensor:
         return b.map(
             lambda x: select(x.cast(np.int32) > 0, stored(root(x.cast(np.int32)), output), 32767), [source], output
         )
-    values = _ALL_BYTES.astype(np.int32) - zero
+    values = ALL_BYTES.astype(np.int32) - zero
     (roots,) = Formula.of(root, x=np.int32).evaluate(np.maximum(values, 1))
     return _emit_table(b, source, output, np.where(values > 0, roots.astype(np.int64) + output_zero, 127))
 
@@ -129,7 +127,7 @@ def _sigmoid_int8(b: Builder, source: Tensor, output: Tensor, function: Unary, b
     require(2.0**-27 <= scale < 2.0**35, "the input's scale is in range", scale, CALIBRATE)
     fraction, exponent = math.frexp(scale * 2**27)
     radius = 15 << 27 >> exponent
-    values = _ALL_BYTES.astype(np.int32) - zero
+    values = ALL_BYTES.astype(np.int32) - zero
     inside = np.abs(values) < radius
 
     def curve(x: Expr) -> Expr:
@@ -166,7 +164,7 @@ def float_logistic(x: Expr) -> Expr:
 def _logistic(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     if source.dtype == np.int16:
         return _sigmoid_int16(b, source, output, logistic_int16, (0,))
-    if b.rounding.float_sigmoids:
+    if b.rounding.float_tables:
         return _tabulate(b, source, output, _plain_logistic)
     return _sigmoid_int8(b, source, output, logistic_q4, 8, -128)
 
@@ -174,7 +172,7 @@ def _logistic(b: Builder, source: Tensor, output: Tensor) -> Tensor:
 def _tanh(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     if source.dtype == np.int16:
         return _sigmoid_int16(b, source, output, tanh_int16, (0, 1))
-    if b.rounding.float_sigmoids:
+    if b.rounding.float_tables:
         return _tabulate(b, source, output, float_math.tanh)
     return _sigmoid_int8(b, source, output, tanh_q4, 7, 0)
 

@@ -12,7 +12,7 @@ from tinyq.graph import Tensor
 from tinyq.layers.blockers import require
 from tinyq.layers.builder import Builder, Output
 from tinyq.layers.conversions import real_constant
-from tinyq.layers.scaling import centred, scale_and_zero, type_range
+from tinyq.layers.scaling import real_value, type_range
 from tinyq.ops.detection import Detections
 
 SCORE_TYPES = ("int8", "uint8", "int16", "float32")
@@ -28,14 +28,16 @@ class Suppression:
     classes_for_each_box: int = 1
     boxes_for_each_class: int | None = None  # if given, boxes compete only within a class
 
-
-def _real(tensor: Tensor, x: Expr) -> Expr:
-    return x if tensor.dtype.kind == "f" else centred(x, tensor).cast(np.float32) * scale_and_zero(tensor)[0]
+    @property
+    def is_valid(self) -> bool:
+        counts = self.classes, self.most_boxes, self.classes_for_each_box, self.boxes_for_each_class
+        are_positive = all(count is None or count > 0 for count in counts)
+        return are_positive and 0 < self.most_overlap <= 1 and all(map(math.isfinite, (self.least_score, *self.scales)))
 
 
 def _edges(encodings: Tensor) -> Formula:
     def edges(*operands: Expr) -> tuple[Expr, Expr]:
-        reals = (*(_real(encodings, x) for x in operands[:2]), *operands[2:])
+        reals = (*(real_value(x, encodings) for x in operands[:2]), *operands[2:])
         offset, size, anchor_centre, anchor_size, offset_scale, size_scale = (x.cast(np.float64) for x in reals)
         centre = narrowed(offset / offset_scale * anchor_size + anchor_centre)
         half = narrowed(wide_exp(size / size_scale) * 0.5 * anchor_size)
@@ -73,20 +75,13 @@ def detections(
     require(fits and anchors.shape == (count, 4), "there are boxes, scores and anchors for one image", found)
     require(anchors.dtype == np.float32 and scores.dtype.name in SCORE_TYPES, "they are float32 or quantized", found)
     require(0 <= scores.shape[2] - rule.classes <= 1, f"there are {rule.classes} classes, or a background too", scores)
-    sizes = (
-        rule.classes,
-        rule.most_boxes,
-        rule.classes_for_each_box,
-        1 if rule.boxes_for_each_class is None else rule.boxes_for_each_class,
+    require(
+        rule.is_valid and len(wanted) == 4, "its counts are positive, and its overlap is above 0 and at most 1", rule
     )
-    is_sound = (
-        min(sizes) > 0 and 0 < rule.most_overlap <= 1 and all(map(math.isfinite, (rule.least_score, *rule.scales)))
-    )
-    require(is_sound and len(wanted) == 4, "its counts are positive, and its overlap is above 0 and at most 1", rule)
     rows = rule.most_boxes * rule.classes_for_each_box
     shapes = (1, rows, 4), (1, rows), (1, rows), (1,)
     outputs = [b.output(own, shape, anchors) for own, shape in zip(wanted, shapes, strict=True)]
-    real_score, by_class = Formula.of(partial(_real, scores), x=scores.dtype), rule.boxes_for_each_class
+    real_score, by_class = Formula.of(partial(real_value, tensor=scores), x=scores.dtype), rule.boxes_for_each_class
     op = Detections(
         classes=rule.classes,
         group=1 if by_class else rule.classes,

@@ -44,6 +44,7 @@ def centred_weights(b: Builder, weights: Tensor) -> Tensor:
 
 
 def _is_wide(weights: Tensor) -> bool:
+    """Whether they are int8 weights that lost a zero point, and so need a ninth bit."""
     return weights.dtype == np.int16 and weights.data is not None and np.abs(weights.data, dtype=int).max() <= 255
 
 
@@ -54,12 +55,8 @@ def weight_scales(weights: Tensor, axis: int, may_have_zero: bool = False) -> Ar
         found = f"{weights.dtype} weights" + (" with no scale" if quantization is None else "")
         raise Refusal("weights are quantized to int8", found, QUANTIZE_FULLY)
     zero = quantization.zero_point
-    require(
-        zero == 0 or (may_have_zero and weights.dtype == np.int8),
-        "weights have a zero point of 0",
-        zero,
-        QUANTIZE_FULLY,
-    )
+    is_allowed = zero == 0 or (may_have_zero and weights.dtype == np.int8)
+    require(is_allowed, "weights have a zero point of 0", zero, QUANTIZE_FULLY)
     per_channel = len(quantization.scales) > 1
     require(not per_channel or quantization.axis == axis, f"weight scales run along axis {axis}", quantization.axis)
     return np.broadcast_to(np.array(quantization.scales), weights.shape[axis])
@@ -163,9 +160,8 @@ def multiply_rows(
     rows = left.size // depth
     shaped = output if output.shape[-2:] == (rows, units) else b.temporary_like("product", (rows, units), output)
     if is_product:
-        result = multiply_matrices(
-            b, b.reshape(left, (rows, depth)), b.reshape(weights, (units, depth)), bias, scaling, shaped
-        )
+        matrices = b.reshape(left, (rows, depth)), b.reshape(weights, (units, depth))
+        result = multiply_matrices(b, *matrices, bias, scaling, shaped)
     else:
         result = _multiply_by_planes(b, left, weights, bias, scaling, shaped)
     return result if shaped is output else b.emit(Concatenate(1), [result], output)

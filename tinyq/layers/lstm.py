@@ -43,12 +43,9 @@ def _gate_layer(b: Builder, like: Tensor, cell: Cell, *, is_recurrent: bool) -> 
 
     def emit(source: Tensor) -> Tensor:
         gates = b.temporary("gates", (source.size // depth, 4, units), scaling.dtype if scaling else np.float32)
-        op = (
-            row_filter(source, depth, scaling)
-            if scaling
-            else FloatFilter(row_window(source, depth), float_range("NONE"))
-        )
-        return b.emit(op, [source, weights, bias], gates)
+        if scaling:
+            return b.emit(row_filter(source, depth, scaling), [source, weights, bias], gates)
+        return b.emit(FloatFilter(row_window(source, depth), float_range("NONE")), [source, weights, bias], gates)
 
     return emit
 
@@ -91,10 +88,9 @@ def lstm(b: Builder, source: Tensor, cell: Cell, wanted: Output, *, time_major: 
     """The source is (batch, steps, depth), or with `time_major`, (steps, batch, depth)."""
     hidden, memory = cell.hidden, cell.memory
     require(len(source.shape) == 3, "the input has 3 axes", list(source.shape))
-    (steps, batch), found = source.shape[:2] if time_major else source.shape[1::-1], f"{hidden} and {memory}"
-    require(
-        hidden.is_state and memory.is_state and hidden is not memory, "the hidden state and cell are variables", found
-    )
+    steps, batch = source.shape[:2] if time_major else source.shape[1::-1]
+    found, are_variables = f"{hidden} and {memory}", hidden.is_state and memory.is_state and hidden is not memory
+    require(are_variables, "the hidden state and cell are variables", found)
     fits = len(hidden.shape) == 2 and hidden.shape == memory.shape and hidden.shape[0] == batch
     require(fits, f"the hidden state and cell have one shape, with a batch of {batch}", found)
     wide = "float32" if source.dtype == np.float32 else "int16"

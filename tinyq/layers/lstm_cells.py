@@ -74,22 +74,23 @@ def cell_update(cell: Cell, rounding: Rounding) -> Callable[..., list[Expr]]:
         return partial(_float_update, cell.clip)
     hidden = cell.result if cell.result and cell.is_short(rounding) else cell.hidden
     cell_scale, limit = scale_and_zero(cell.memory)[0], cell.clip
-    own, lowest, highest = (_DESKTOP, -15, -9) if cell.is_short(rounding) else (_MICRO, -24, -1)
+    arithmetic, lowest, highest = (_DESKTOP, -15, -9) if cell.is_short(rounding) else (_MICRO, -24, -1)
     power = round_away(math.log2(cell_scale))
     require(
         lowest <= power <= highest, f"the cell's scale is between 2^{lowest} and 2^{highest}", cell_scale, CALIBRATE
     )
     bound = int(min(limit / cell_scale, 32767)) if limit > 0 else None
     hidden_ratio = _ACTIVATED_SCALE**2 / scale_and_zero(hidden)[0]
+    hidden_ratio = float32(hidden_ratio) if arithmetic is _DESKTOP else hidden_ratio
 
     def update(*operands: Expr) -> list[Expr]:
         admit, keep, candidate, show, old = (operand.cast(np.int32) for operand in operands)
-        kept = own.scale_down(own.logistic(keep) * old, _ACTIVATED_SCALE)
-        added = own.scale_down(own.logistic(admit) * own.tanh(candidate, GATE_POWER), _ACTIVATED_SCALE**2 / cell_scale)
-        new = saturated(kept + added) if bound is None else clamp(kept + added, -bound, bound)
-        shown = rescale(
-            own.tanh(new, power) * own.logistic(show), float32(hidden_ratio) if own is _DESKTOP else hidden_ratio
+        kept = arithmetic.scale_down(arithmetic.logistic(keep) * old, _ACTIVATED_SCALE)
+        added = arithmetic.scale_down(
+            arithmetic.logistic(admit) * arithmetic.tanh(candidate, GATE_POWER), _ACTIVATED_SCALE**2 / cell_scale
         )
+        new = saturated(kept + added) if bound is None else clamp(kept + added, -bound, bound)
+        shown = rescale(arithmetic.tanh(new, power) * arithmetic.logistic(show), hidden_ratio)
         return [stored(shown, hidden).cast(hidden.dtype), new.cast(np.int16)]
 
     return update

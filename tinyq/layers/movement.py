@@ -19,7 +19,17 @@ from tinyq.layers.scaling import (
     scale_and_zero,
     stored,
 )
-from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, Take, c_order_strides
+from tinyq.ops.movement import (
+    Concatenate,
+    Pad,
+    Reshape,
+    Strided,
+    Take,
+    broadcast_strides,
+    c_order_strides,
+    padded,
+    with_rank,
+)
 
 Widths = Sequence[int]  # before and after the first axis, before and after the second, and so on
 
@@ -48,7 +58,7 @@ def reverse(b: Builder, source: Tensor, axes: Sequence[int], wanted: Output) -> 
 
 def pad(b: Builder, source: Tensor, widths: Widths, wanted: Output, fill: Tensor | None = None) -> Tensor:
     pairs = paired(widths, len(source.shape))
-    output = b.output(wanted, [size + sum(pair) for size, pair in zip(source.shape, pairs, strict=True)], source)
+    output = b.output(wanted, padded(source.shape, pairs), source)
     value = zero_value(output)
     if fill is not None:
         if fill.data is None:
@@ -121,12 +131,10 @@ def update_slice(b: Builder, source: Tensor, update: Tensor, starts: Sequence[in
     fits = len(starts) == len(update.shape) == len(source.shape) and all(map(operator.le, update.shape, source.shape))
     require(fits, f"the update and its start fit in {source}", f"{update} and {starts[:8]}")
     output = b.output(wanted, source.shape, source)
-    firsts = [
-        min(max(start, 0), size - own) for start, size, own in zip(starts, source.shape, update.shape, strict=True)
-    ]
-    block = {
-        axis: range(first, first + own) for axis, (first, own) in enumerate(zip(firsts, update.shape, strict=True))
-    }
+    block = {}
+    for axis, length in enumerate(update.shape):
+        first = min(max(starts[axis], 0), source.shape[axis] - length)
+        block[axis] = range(first, first + length)
     # The update grows to the source's size along one axis after another, by what lies before and after it.
     for axis in reversed(range(len(starts))):
         inside, size = block.pop(axis), source.shape[axis]
@@ -140,14 +148,14 @@ def update_slice(b: Builder, source: Tensor, update: Tensor, starts: Sequence[in
 
 def broadcast(b: Builder, source: Tensor, shape: Sequence[int], wanted: Output) -> Tensor:
     output = b.output(wanted, shape, source)
-    own = (1,) * (len(shape) - len(source.shape)) + source.shape
+    own = with_rank(source.shape, len(shape))
     fits = len(own) == len(shape) and all(size in (1, new) for size, new in zip(own, shape, strict=True))
     require(fits, f"{list(source.shape)} broadcasts to the new shape", list(shape))
-    strides = tuple(stride * (size > 1) for size, stride in zip(own, c_order_strides(own), strict=True))
-    return b.emit(Strided(0, tuple(shape), strides), [source], output)
+    return b.emit(Strided(0, tuple(shape), broadcast_strides(own)), [source], output)
 
 
 def tile(b: Builder, source: Tensor, multiples: Sequence[int], wanted: Output) -> Tensor:
+    """Reads the source with an axis of stride 0 before each of its own."""
     require(len(multiples) == len(source.shape), "there is a multiple for each axis", multiples[:8])
     pairs = list(zip(multiples, source.shape, strict=True))
     output = b.output(wanted, [times * size for times, size in pairs], source)

@@ -8,24 +8,19 @@ from tinyq.formula.fixed_point import doubling_high_multiply, rounding_shift, wi
 from tinyq.graph import Array, Tensor
 from tinyq.layers.blockers import CALIBRATE, SHRINK, require
 from tinyq.layers.builder import Builder, Output
+from tinyq.layers.reductions import row_sums
 from tinyq.layers.scaling import scale_and_zero, stored
-from tinyq.ops.reduction import Sum
 
 _LONGEST = 1 << 15  # keeps a row's sum of squares within an int32
 
 
-def _row_sums(b: Builder, terms: Tensor, dtype: type) -> Tensor:
-    *outer, depth = terms.shape
-    return b.emit(Sum(terms.size // depth, depth, 1), [terms], b.temporary("sum", (*outer, 1), dtype))
-
-
 def _of_floats(b: Builder, source: Tensor, gain: Array, offset: Array, output: Tensor, epsilon: float) -> Tensor:
-    depth, sums = source.shape[-1], _row_sums(b, source, np.float32)
+    depth, sums = source.shape[-1], row_sums(b, source, np.float32)
     means = b.map(lambda total: total / depth, [sums], b.temporary_like("mean", sums.shape, sums))
     squares = b.temporary_like("squares", source.shape, source)
     squares = b.map(lambda x, mean: (x - mean) * (x - mean), [source, means], squares)
     factors = b.temporary_like("factor", sums.shape, sums)
-    b.map(lambda total: 1 / float_math.sqrt(total / depth + epsilon), [_row_sums(b, squares, np.float32)], factors)
+    b.map(lambda total: 1 / float_math.sqrt(total / depth + epsilon), [row_sums(b, squares, np.float32)], factors)
     operands = [source, means, factors, b.constant("gain", gain), b.constant("offset", offset)]
     return b.map(lambda x, mean, factor, times, plus: (x - mean) * factor * times + plus, operands, output)
 
@@ -51,7 +46,7 @@ def _of_bytes(b: Builder, source: Tensor, gain: Array, offset: Array, output: Te
     require(fraction >= 8, "the gain and offset suit the output's scale", f"{output_scale:g}", CALIBRATE)
     spare = 30 - (depth.bit_length() + 1) // 2
     squares = b.map(lambda x: x.cast(np.int32) * x.cast(np.int32), [source], b.temporary("x2", source.shape, np.int16))
-    sums = _row_sums(b, source, np.int32)
+    sums = row_sums(b, source, np.int32)
 
     def reciprocal(total: Expr, of_squares: Expr) -> Expr:
         spread = (widened(of_squares) * depth - widened(total) * widened(total)).cast(np.float32)
@@ -61,11 +56,9 @@ def _of_bytes(b: Builder, source: Tensor, gain: Array, offset: Array, output: Te
         normal = (widened(x.cast(np.int32) * depth - total) * widened(factor) >> 31 - spare).cast(np.int32)
         return stored(rounding_shift(doubling_high_multiply(normal, times) + plus, fraction), output)
 
-    factors = b.map(reciprocal, [sums, _row_sums(b, squares, np.int32)], b.temporary_like("factor", sums.shape, sums))
+    factors = b.map(reciprocal, [sums, row_sums(b, squares, np.int32)], b.temporary_like("factor", sums.shape, sums))
     times, plus = gain * 2.0 ** (31 + fraction - spare), offset * 2.0**fraction
-    constants = [
-        b.constant(name, values.round().astype(np.int32)) for name, values in (("gain", times), ("offset", plus))
-    ]
+    constants = b.constant("gain", times.round().astype(np.int32)), b.constant("offset", plus.round().astype(np.int32))
     return b.map(finish, [source, sums, factors, *constants], output)
 
 

@@ -13,7 +13,7 @@ from tinyq.layers.scaling import LARGEST_FLOAT, activation_range, float_range, r
 from tinyq.layers.windows import Sliding, emit_for_each_image, require_image, sliding_window
 from tinyq.ops.convolution import Depthwise
 from tinyq.ops.elementwise import Slopes
-from tinyq.ops.movement import Pad, Strided, c_order_strides
+from tinyq.ops.movement import Pad, Strided, c_order_strides, padded
 from tinyq.ops.pooling import AveragePool, MaxPool, rounded_average
 from tinyq.ops.reduction import Maximum, Sum
 from tinyq.ops.window import Window
@@ -48,10 +48,9 @@ def _reduce_float_windows(b: Builder, image: Tensor, window: Window, op: type[Su
     """Lays each window's pixels side by side, in the interpreters' order, and reduces them."""
     y, x, batch, channels = window.y, window.x, image.shape[0], window.channels
     image = b.reshape(image, (batch, y.size, x.size, channels))
-    widths = ((0, 0), (y.pad, y.pad_after), (x.pad, x.pad_after), (0, 0))
-    if any(map(any, widths)):
-        shape = [size + sum(pair) for size, pair in zip(image.shape, widths, strict=True)]
-        image = b.emit(Pad(widths, padding), [image], b.temporary_like("padded", shape, image))
+    if window.is_padded:
+        larger = b.temporary_like("padded", padded(image.shape, window.pad_widths), image)
+        image = b.emit(Pad(window.pad_widths, padding), [image], larger)
     whole, row, pixel, _ = c_order_strides(image.shape)
     shape = [batch, y.output_size, x.output_size, y.kernel, x.kernel, channels]
     gather = Strided(0, tuple(shape), (whole, row * y.stride, pixel * x.stride, row, pixel, 1))

@@ -6,7 +6,7 @@ from tinyq.formula.expression import Expr, Formula, literal
 from tinyq.graph import Tensor
 from tinyq.layers.builder import Builder
 from tinyq.layers.scaling import scale_and_zero, stored
-from tinyq.ops.movement import Strided, c_order_strides
+from tinyq.ops.movement import Strided, broadcast_strides, with_rank
 from tinyq.ops.product import MatrixProduct
 from tinyq.ops.requantization import Requantization
 
@@ -23,9 +23,8 @@ def multiply_matrices(
     """(..., rows, depth) by (..., units, depth), with batches that broadcast. The sums have the bias's type."""
 
     def view(tensor: Tensor) -> Strided:
-        own = (1,) * (len(output.shape) - len(tensor.shape)) + tensor.shape
-        strides = tuple(stride * (size > 1) for size, stride in zip(own, c_order_strides(own), strict=True))
-        return Strided(0, (*output.shape[:-2], *own[-2:]), strides)
+        own = with_rank(tensor.shape, len(output.shape))
+        return Strided(0, (*output.shape[:-2], *own[-2:]), broadcast_strides(own))
 
     views, zero_points = (view(left), view(right)), (scale_and_zero(left)[1], scale_and_zero(right)[1])
     if bias.data is not None and not bias.data.any() and not scaling.rule.float_type:

@@ -21,11 +21,17 @@ _LONGEST_NORM = 8192  # keeps the sum of squares below 2^29
 
 def emit_sum(b: Builder, op: Sum, source: Tensor, shape: Shape) -> Tensor:
     """Int32 totals of stored values, with the scale and zero point that make them the real totals."""
-    limit = (1 << 31 - 8 * source.dtype.itemsize) * 2 - 1
+    limit = 2**32 // 256**source.dtype.itemsize - 1
     require(op.extent <= limit, f"a sum of {source.dtype} has at most {limit:,} terms", op.extent, SHRINK)
     own = source.quantization
     quantization = own and Quantization(own.scales, own.zero_point * op.extent)
     return b.emit(op, [source], b.temporary("sum", shape, np.int32, quantization))
+
+
+def row_sums(b: Builder, terms: Tensor, dtype: type) -> Tensor:
+    """Along the last axis, which is kept."""
+    *outer, depth = terms.shape or (1,)
+    return b.emit(Sum(terms.size // depth, depth, 1), [terms], b.temporary("sum", (*outer, 1), dtype))
 
 
 def reduced_blocks(
@@ -96,18 +102,17 @@ def arg_max(b: Builder, source: Tensor, axes: Collection[int], wanted: Output, *
 def l2_normalization(b: Builder, source: Tensor, wanted: Output) -> Tensor:
     """Normalizes along the last axis. An int8 output's scale is 1/128, whatever is wanted."""
     output = b.output(wanted, source.shape, source)
-    *outer, depth = source.shape or (1,)
     if source.dtype == np.float32:
         squares = b.map(lambda x: x * x, [source], b.temporary_like("squares", source.shape, source))
-        sums = b.emit(Sum(source.size // depth, depth, 1), [squares], b.temporary_like("sum", (*outer, 1), source))
-        norms = b.map(
-            lambda total: maximum(sqrt(total), _LEAST_NORM), [sums], b.temporary_like("norm", sums.shape, sums)
-        )
+        sums = row_sums(b, squares, np.float32)
+        norms = b.temporary_like("norm", sums.shape, sums)
+        norms = b.map(lambda total: maximum(sqrt(total), _LEAST_NORM), [sums], norms)
         return b.map(lambda x, norm: x / norm, [source, norms], output)
+    depth = (source.shape or (1,))[-1]
     require(depth <= _LONGEST_NORM, f"a normalized axis has at most {_LONGEST_NORM:,} elements", depth, SHRINK)
     squares = b.temporary("squares", source.shape, np.int32)
     squares = b.map(lambda x: centred(x, source) * centred(x, source), [source], squares)
-    totals = b.emit(Sum(source.size // depth, depth, 1), [squares], b.temporary("sum", (*outer, 1), np.int32))
+    totals = row_sums(b, squares, np.int32)
     parts = [b.temporary_like(name, totals.shape, totals) for name in ("factor", "shift")]
 
     def normalize(x: Expr, factor: Expr, shift: Expr) -> Expr:

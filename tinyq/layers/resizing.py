@@ -13,7 +13,7 @@ from tinyq.layers.blockers import SHRINK, require
 from tinyq.layers.builder import Builder, Output, zero_value
 from tinyq.layers.movement import Widths, paired, take_along_axes
 from tinyq.layers.windows import MAX_REACH, require_image
-from tinyq.ops.movement import Pad
+from tinyq.ops.movement import Pad, padded
 from tinyq.ops.resampling import ONE, Bilinear
 
 
@@ -118,13 +118,13 @@ def _borders(source: Tensor, blocks: Sequence[int], widths: Widths) -> tuple[tup
 def space_to_batch(b: Builder, source: Tensor, blocks: Sequence[int], paddings: Widths, wanted: Output) -> Tensor:
     widths = _borders(source, blocks, paddings)
     batch, *sizes, channels = source.shape
-    sizes = [size + sum(pair) for size, pair in zip(sizes, widths, strict=True)]
+    sizes = list(padded(sizes, widths))
     splits = [(size // block, block) for size, block in zip(sizes, blocks, strict=True)]
     require([math.prod(split) for split in splits] == sizes, f"blocks divide the padded {sizes}", blocks)
     output = b.output(wanted, (batch * math.prod(blocks), *(count for count, _ in splits), channels), source)
     if any(map(any, widths)):
-        padded = b.temporary_like("padded", (batch, *sizes, channels), source)
-        source = b.emit(Pad(((0, 0), *widths, (0, 0)), zero_value(output)), [source], padded)
+        larger = b.temporary_like("padded", (batch, *sizes, channels), source)
+        source = b.emit(Pad(((0, 0), *widths, (0, 0)), zero_value(output)), [source], larger)
     split = b.reshape(source, (batch, *sum(splits, ()), channels))
     return b.transpose(split, (2, 0, 1, 3) if len(blocks) == 1 else (2, 4, 0, 1, 3, 5), output)
 

@@ -14,7 +14,7 @@ class Rounding:
     narrow_missing_bias: bool = False  # an int16 filter with no bias sums in int32
     relu6_rescales: bool = False
     float32_hard_swish: bool = False
-    float_sigmoids: bool = False  # an int8 logistic or tanh is a table of the float function
+    float_tables: bool = False  # an int8 logistic or tanh, or an int16 rsqrt, is a table of the float function
     float64_softmax_tables: bool = False
     short_lstm: bool = False  # an int8 LSTM's activations are worked out in 16 bits
     rounds_once: bool = False  # filters round as ONNX's do: see `Requantization.rounding_once`
@@ -22,7 +22,7 @@ class Rounding:
 
 
 _DESKTOP = Rounding(
-    relu6_rescales=True, float32_hard_swish=True, float_sigmoids=True, float64_softmax_tables=True, short_lstm=True
+    relu6_rescales=True, float32_hard_swish=True, float_tables=True, float64_softmax_tables=True, short_lstm=True
 )
 NAMED_ROUNDINGS = {
     "tflm": Rounding(),
@@ -34,5 +34,5 @@ NAMED_ROUNDINGS = {
 
 def for_uint8(rounding: Rounding) -> Rounding:
     """tflite-micro has no uint8 layers, so its place is taken by LiteRT."""
-    desktop = rounding if rounding.float_sigmoids else NAMED_ROUNDINGS["litert"]
+    desktop = rounding if rounding.float_tables else NAMED_ROUNDINGS["litert"]
     return replace(desktop, unsigned=True)

@@ -117,6 +117,13 @@ def centred(x: Expr, tensor: Tensor) -> Expr:
     return x.cast(np.int32) - scale_and_zero(tensor, may_vanish=True)[1]
 
 
+def real_value(x: Expr, tensor: Tensor, may_vanish: bool = False) -> Expr:
+    """The float32 that a stored value of up to 16 bits stands for. A float stands for itself."""
+    return (
+        x if tensor.dtype.kind == "f" else centred(x, tensor).cast(np.float32) * scale_and_zero(tensor, may_vanish)[0]
+    )
+
+
 def stored(x: Expr, output: Tensor, bounds: tuple[int, int] | None = None) -> Expr:
     """Adds the output's zero point to an int32 and clamps it, in the order that cannot overflow."""
     _, zero = scale_and_zero(output)

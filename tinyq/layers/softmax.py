@@ -27,9 +27,10 @@ from tinyq.formula.interpolation import interpolate, interpolation_table
 from tinyq.graph import Array, Tensor
 from tinyq.layers.blockers import CALIBRATE, require
 from tinyq.layers.builder import Builder, Output, formula_of
+from tinyq.layers.reductions import row_sums
 from tinyq.layers.scaling import require_output_scale, require_symmetric, rescale, scale_and_zero, type_range
 from tinyq.ops.elementwise import Map
-from tinyq.ops.reduction import Maximum, Sum
+from tinyq.ops.reduction import Maximum
 
 _DIFFERENCE_BITS = 5  # integer bits of the exponential's argument
 _SUM_BITS = 12  # and of the sum of exponentials
@@ -43,15 +44,13 @@ def _row_maxima(b: Builder, source: Tensor) -> Tensor:
     return b.emit(Maximum(source.size // depth, depth, 1), [source], largest)
 
 
-def _row_sums(
+def _summed_terms(
     b: Builder, term: Callable[[Expr, Expr], Expr], operands: list[Tensor], dtype: type, limit: int = 0
 ) -> tuple[Tensor, Tensor]:
     """The terms and their sums: int32, or int64 where terms of up to `limit` could overflow that, or float32."""
-    source, largest = operands
-    depth = source.shape[-1]
-    terms = b.map(term, operands, b.temporary("exponentials", source.shape, dtype))
-    sum_dtype = dtype if dtype is np.float32 else np.int32 if depth * limit <= ONE else np.int64
-    return terms, b.emit(Sum(source.size // depth, depth, 1), [terms], b.temporary("sum", largest.shape, sum_dtype))
+    terms = b.map(term, operands, b.temporary("exponentials", operands[0].shape, dtype))
+    integers = np.int32 if terms.shape[-1] * limit <= ONE else np.int64
+    return terms, row_sums(b, terms, dtype if dtype is np.float32 else integers)
 
 
 def _map_sums(b: Builder, function: Callable[[Expr], tuple[Expr, ...]], sums: Tensor) -> list[Tensor]:
@@ -93,7 +92,7 @@ def _exponential_sums(b: Builder, table: Array, operands: list[Tensor]) -> Tenso
     def term(x: Expr, largest: Expr) -> Expr:
         return _nearest(_exponential(table, x, largest) >> _SUM_BITS - 1)
 
-    return _row_sums(b, term, operands, np.int32, _SUM_ONE)[1]
+    return _summed_terms(b, term, operands, np.int32, _SUM_ONE)[1]
 
 
 def _nearest(halves: Expr) -> Expr:
@@ -124,9 +123,8 @@ def _softmax_int8(b: Builder, operands: list[Tensor], output: Tensor, beta: floa
         return one_over_one_plus(fraction), minimum(_SUM_BITS + 30 - bits - headroom, 31).cast(np.uint8)
 
     def probability(x: Expr, largest: Expr, factor: Expr, shift: Expr) -> Expr:
-        return (
-            _rounded_product(doubling_high_multiply(_exponential(table, x, largest), factor), shift, high - low) + low
-        )
+        product = doubling_high_multiply(_exponential(table, x, largest), factor)
+        return _rounded_product(product, shift, high - low) + low
 
     return b.map(probability, operands + _map_sums(b, reciprocal, _exponential_sums(b, table, operands)), output)
 
@@ -151,13 +149,13 @@ def _softmax_int16(b: Builder, operands: list[Tensor], output: Tensor, beta: flo
     def probability(term: Expr, factor: Expr, shift: Expr) -> Expr:
         return _rounded_product(term.cast(np.int32) * factor.cast(np.int32), shift, 32767)
 
-    terms, sums = _row_sums(b, term, operands, np.int16, 32767)
+    terms, sums = _summed_terms(b, term, operands, np.int16, 32767)
     return b.map(probability, [terms, *_map_sums(b, reciprocal, sums)], output)
 
 
 def _softmax_float(b: Builder, operands: list[Tensor], output: Tensor, beta: float) -> Tensor:
     require(output.dtype == np.float32, "the output is float32", output.dtype)
-    terms, sums = _row_sums(b, lambda x, largest: float_math.exp((x - largest) * beta), operands, np.float32)
+    terms, sums = _summed_terms(b, lambda x, largest: float_math.exp((x - largest) * beta), operands, np.float32)
     return b.map(lambda term, total: term / total, [terms, sums], output)
 
 
@@ -192,6 +190,6 @@ def log_softmax(b: Builder, source: Tensor, wanted: Output) -> Tensor:
     operands, output = [source, _row_maxima(b, source)], b.output(wanted, source.shape, source)
     if source.dtype == np.int8:
         return _log_softmax_int8(b, operands, output)
-    _, sums = _row_sums(b, lambda x, largest: float_math.exp(x - largest), operands, np.float32)
+    _, sums = _summed_terms(b, lambda x, largest: float_math.exp(x - largest), operands, np.float32)
     logarithms = b.map(float_math.log, [sums], b.temporary_like("logarithm", sums.shape, sums))
     return b.map(lambda x, largest, log_sum: x - largest - log_sum, [*operands, logarithms], output)

@@ -34,19 +34,16 @@ def _ratio(b: Builder, source: Tensor, weights: Tensor, result: Tensor) -> float
 
 def _features(b: Builder, source: Tensor, weights: Array, ratio: float, variable: Tensor) -> Tensor:
     filters, depth = weights.shape
-    op = row_filter(
-        source, depth, Requantization(np.full(filters, ratio), 0, *type_range(variable.dtype), variable.dtype)
-    )
+    scaling = Requantization(np.full(filters, ratio), 0, *type_range(variable.dtype), variable.dtype)
+    op = row_filter(source, depth, scaling)
     constants = b.constant("weights", weights[:, None, None]), b.constant("bias", np.zeros(filters, np.int32))
     shape = (source.shape[0], 1, filters)
     features = b.emit(op, [source, *constants], b.temporary("features", shape, variable.dtype))
     # The interpreter adds the zero point after it has clamped, and lets the sum wrap.
     zero = scale_and_zero(variable)[1]
-    return (
-        b.map(lambda x: x.cast(np.int32) + zero, [features], b.temporary_like("features", shape, variable))
-        if zero
-        else features
-    )
+    if not zero:
+        return features
+    return b.map(lambda x: x.cast(np.int32) + zero, [features], b.temporary_like("features", shape, variable))
 
 
 def _recent(b: Builder, features: Tensor, memory: int, variable: Tensor) -> Tensor:
@@ -75,12 +72,10 @@ def _filter_over_time(
             operands = [recent, taps, b.constant("bias", bias)]
             return emit_for_each_image(b, Depthwise(window, zero, scaling), operands, output)
         operands = [recent, taps, b.constant("bias", np.zeros(filters, np.int32))]
-        terms = emit_for_each_image(
-            b, Depthwise(window, zero, None), operands, b.temporary("sums", (batch, filters), np.int32)
-        )
-    totals = b.emit(
-        Sum(batch, terms.size // (batch * units), units), [terms], b.temporary("totals", (batch, units), np.int32)
-    )
+        terms = b.temporary("sums", (batch, filters), np.int32)
+        terms = emit_for_each_image(b, Depthwise(window, zero, None), operands, terms)
+    totals = b.temporary("totals", (batch, units), np.int32)
+    totals = b.emit(Sum(batch, terms.size // totals.size, units), [terms], totals)
 
     def finish(total: Expr, own_bias: Expr) -> Expr:
         return stored(rescale((total.cast(np.uint32) + own_bias.cast(np.uint32)).cast(np.int32), ratio), output)

@@ -48,7 +48,7 @@ def sliding_window(
 ) -> tuple[Window, Tensor]:
     """The window over an image, and its output of so many channels."""
     y, x = map(sliding_axis, image.shape[1:3], kernel, sliding.strides, sliding.dilations, sliding.paddings)
-    check_shape((*(axis.pad + axis.size + axis.pad_after for axis in (y, x)), image.shape[3]), image.dtype)
+    check_shape((y.padded_size, x.padded_size, image.shape[3]), image.dtype)
     output = b.output(wanted, (image.shape[0], y.output_size, x.output_size, channels), image)
     if y.size == y.kernel == 1:
         y, x = x, Axis(1, 1)  # a sequence runs down the rows, which the planner can stream

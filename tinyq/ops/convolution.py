@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tinyq.graph import Array, Node, Operator, Rows, RowUse
+from tinyq.graph import Array, Node, Operator, Rows
 from tinyq.ops.requantization import Requantization
 from tinyq.ops.window import Window
 
@@ -43,8 +43,7 @@ class Filter(Operator):
         return [self.requantization.apply(accumulators) if self.requantization else accumulators]
 
     def rows(self, node: Node) -> Rows:
-        count = self.window.y.output_size
-        return Rows(count, (self.window.y.row_use, None, None), (RowUse(count),))
+        return self.window.rows(node)
 
     def macs(self, node: Node) -> int:
         return self.window.output_pixels * node.inputs[1].size

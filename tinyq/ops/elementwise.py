@@ -8,7 +8,10 @@ import numpy as np
 
 from tinyq.formula.expression import BOOL, Expr, Formula, clamp, lookup
 from tinyq.graph import Array, Node, Operator, Rows, RowUse, Shape, Tensor
+from tinyq.ops.movement import row_axis, with_rank
 from tinyq.ops.requantization import Requantization
+
+ALL_BYTES = np.arange(256, dtype=np.uint8).view(np.int8)  # in the order of a `Lookup`'s table
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Map(Operator):
         """The inputs' shapes in elements, each with the rank of the outputs."""
         shape = self.shape(node)
         pairs = zip(node.inputs, self.formula.parameters, strict=True)
-        return [shape if p.dtype == BOOL else (1,) * (len(shape) - len(t.shape)) + t.shape for t, p in pairs]
+        return [shape if p.dtype == BOOL else with_rank(t.shape, len(shape)) for t, p in pairs]
 
     def merged_axes(self, node: Node) -> list[tuple[int, tuple[bool, ...]]]:
         """Runs of axes that broadcast alike: their size, and for each input whether it varies along them."""
@@ -74,13 +77,15 @@ class Map(Operator):
         for size, *own_sizes in zip(self.shape(node), *self.input_shapes(node), strict=True):
             varies = tuple(own > 1 for own in own_sizes)
             if size > 1:
-                merged.append((size * merged.pop()[0] if merged and merged[-1][1] == varies else size, varies))
+                if merged and merged[-1][1] == varies:
+                    size *= merged.pop()[0]
+                merged.append((size, varies))
         return merged
 
     def row_axis(self, node: Node) -> int | None:
         """The first axis longer than 1, unless a row of a bitmask would end inside a byte."""
         shape = self.shape(node)
-        axis = next((axis for axis, size in enumerate(shape) if size > 1), None)
+        axis = row_axis(shape)
         has_bits = any(term.dtype == BOOL for term in self.formula.parameters + self.formula.results)
         return None if axis is None or (has_bits and math.prod(shape[axis + 1 :]) % 8) else axis
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinyq.formula.expression import Formula, clamp
-from tinyq.graph import Array, Node, Operator, Rows, RowUse
+from tinyq.graph import Array, Node, Operator, Rows
 from tinyq.ops.window import Window
 
 
@@ -32,9 +32,8 @@ class FloatFilter(Operator):
         (images, weights, bias), window = inputs, self.window
         depth, pixels = window.channels // self.groups, window.output_pixels
         weights = weights.swapaxes(1, 4) if self.depthwise else weights
-        weights = (
-            weights.reshape(len(weights), 1, self.groups, -1, window.taps, depth).transpose(4, 5, 0, 1, 2, 3).copy()
-        )
+        weights = weights.reshape(len(weights), 1, self.groups, -1, window.taps, depth)
+        weights = weights.transpose(4, 5, 0, 1, 2, 3).copy()  # by tap and then by channel, as they are added
         sums = np.zeros((max(len(images), weights.shape[2]), pixels, *weights.shape[-2:]), np.float32)
         # Zeros can stand for padding unless they meet an infinity.
         insides = window.tap_views(np.ones_like(images[:1], bool), False)
@@ -47,8 +46,7 @@ class FloatFilter(Operator):
         return self.finish.evaluate(sums.reshape(len(sums), pixels, -1), bias.reshape(len(bias), 1, -1))
 
     def rows(self, node: Node) -> Rows:
-        count = self.window.y.output_size
-        return Rows(count, (self.window.y.row_use, None, None), (RowUse(count),))
+        return self.window.rows(node)
 
     def macs(self, node: Node) -> int:
         return self.window.output_pixels * node.inputs[1].size

@@ -5,20 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, Formula, Operand, clamp, minimum, select
+from tinyq.formula.expression import ALMOST_HALF, Expr, Formula, Operand, clamp, minimum, select
+from tinyq.formula.float_math import bits_of
 from tinyq.ops.elementwise import Map
 from tinyq.ops.requantization import Requantization
-
-_ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
-_BITS_OF_2_TO_THE_30 = (127 + 30) << 23
 
 
 def _rounded(x: Expr) -> Expr:
     """To the nearest int32, ties away from zero, stopping at 2^30. Bits are cheaper to bound than floats."""
     bits = x.reinterpret(np.int32)
-    magnitude = minimum(bits & 0x7FFFFFFF, _BITS_OF_2_TO_THE_30).reinterpret(np.float32)
+    magnitude = minimum(bits & 0x7FFFFFFF, bits_of(2.0**30)).reinterpret(np.float32)
     sign = bits >> 31
-    return ((magnitude + _ALMOST_HALF).cast(np.int32) ^ sign) - sign
+    return ((magnitude + ALMOST_HALF).cast(np.int32) ^ sign) - sign
 
 
 def rounded_sum(

@@ -14,6 +14,21 @@ def c_order_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def broadcast_strides(shape: Shape) -> Shape:
+    """Those with which an axis of length 1 can be read as one of any length."""
+    return tuple(stride if size > 1 else 0 for size, stride in zip(shape, c_order_strides(shape), strict=True))
+
+
+def with_rank(shape: Shape, rank: int) -> Shape:
+    """With the leading axes of length 1 that broadcasting adds."""
+    return (1,) * (rank - len(shape)) + shape
+
+
+def padded(shape: Sequence[int], widths: Sequence[Sequence[int]]) -> Shape:
+    """`widths` has a pair for each axis."""
+    return tuple(size + sum(pair) for size, pair in zip(shape, widths, strict=True))
+
+
 def row_axis(shape: Shape) -> int | None:
     """The first axis longer than 1."""
     return next((axis for axis, size in enumerate(shape) if size > 1), None)
@@ -55,9 +70,8 @@ class Strided(Operator):
         axis = row_axis(self.shape)
         if axis is None or self.aliases(node) or min(self.strides) < 0:
             return None
-        extent = sum(
-            (size - 1) * stride for size, stride in zip(self.shape[axis + 1 :], self.strides[axis + 1 :], strict=True)
-        )
+        inner = zip(self.shape[axis + 1 :], self.strides[axis + 1 :], strict=True)
+        extent = sum((size - 1) * stride for size, stride in inner)
         if extent >= self.strides[axis]:
             return None
         row = math.gcd(self.strides[axis], node.inputs[0].size)
@@ -101,7 +115,7 @@ class Pad(Operator):
         return [np.pad(inputs[0], ((0, 0), *self.widths), constant_values=self.value)]
 
     def padded_shape(self, node: Node) -> Shape:
-        return tuple(size + sum(widths) for size, widths in zip(node.inputs[0].shape, self.widths, strict=True))
+        return padded(node.inputs[0].shape, self.widths)
 
     def rows(self, node: Node) -> Rows | None:
         shape = self.padded_shape(node)

@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from tinyq.formula.expression import Expr, Formula, clamp, select
-from tinyq.graph import Array, Node, Operator, Rows, RowUse
+from tinyq.graph import Array, Node, Operator, Rows
 from tinyq.ops.window import Window
 
 
@@ -23,8 +23,7 @@ class Pool(Operator):
     high: int
 
     def rows(self, node: Node) -> Rows:
-        count = self.window.y.output_size
-        return Rows(count, (self.window.y.row_use,), (RowUse(count),))
+        return self.window.rows(node)
 
 
 class MaxPool(Pool):

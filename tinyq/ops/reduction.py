@@ -33,11 +33,10 @@ class Sum(Accumulation):
     """Adds the stored values, in the output's type. Floats are added in order, starting from zero."""
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
-        if node.output.dtype.kind == "f":
-            return [
-                self.blocks(inputs[0]).cumsum(axis=2, dtype=node.output.dtype)[:, :, -1] + node.output.dtype.type(0)
-            ]
-        return [self.blocks(inputs[0]).sum(axis=2, dtype=node.output.dtype)]
+        blocks, dtype = self.blocks(inputs[0]), node.output.dtype
+        if dtype.kind == "f":
+            return [blocks.cumsum(axis=2, dtype=dtype)[:, :, -1] + dtype.type(0)]
+        return [blocks.sum(axis=2, dtype=dtype)]
 
 
 class Maximum(Accumulation):

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinyq.formula.expression import Expr, Formula, clamp, round_half_away
+from tinyq.formula.expression import ALMOST_HALF, Expr, Formula, clamp, round_half_away
 from tinyq.formula.fixed_point import (
     doubling_high_multiply,
     quantize_multiplier,
@@ -18,7 +18,6 @@ from tinyq.formula.fixed_point import (
 from tinyq.formula.float_math import nearest_even
 from tinyq.graph import Array
 
-_ALMOST_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 _TIE_BITS = 14
 _UNSHIFTED_ERROR = 2.0**-27  # in steps and for a scale of 1: an output of 64, with a multiplier that is a quarter off
 
@@ -114,7 +113,7 @@ class Requantization:
     def requantized(self, accumulator: Expr, *operands: Expr) -> Expr:
         if self.rule is Rule.FLOAT32 and self.low >= self.zero_point:
             # A negative product is clamped away however it rounds, so its sign need not be tested.
-            scaled = (self._float_product(accumulator, operands[0]) + _ALMOST_HALF).cast(np.int32)
+            scaled = (self._float_product(accumulator, operands[0]) + ALMOST_HALF).cast(np.int32)
         else:
             scaled = self.scaled(accumulator, *operands)
         bounded = clamp(scaled, self.low - self.zero_point, self.high - self.zero_point)

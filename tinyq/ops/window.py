@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tinyq.graph import Array, RowUse
+from tinyq.graph import Array, Node, Rows, RowUse
 from tinyq.integers import ceil_div
 
 
@@ -31,6 +31,10 @@ class Axis:
     @property
     def pad_after(self) -> int:
         return max(0, (self.output_size - 1) * self.stride + self.reach - self.pad - self.size)
+
+    @property
+    def padded_size(self) -> int:
+        return self.pad + self.size + self.pad_after
 
     @property
     def row_use(self) -> RowUse:
@@ -79,8 +83,13 @@ class Window:
         return self.y.output_size * self.x.output_size
 
     @property
+    def pad_widths(self) -> tuple[tuple[int, int], ...]:
+        """Before and after each axis of a batch of images."""
+        return (0, 0), (self.y.pad, self.y.pad_after), (self.x.pad, self.x.pad_after), (0, 0)
+
+    @property
     def is_padded(self) -> bool:
-        return any((self.y.pad, self.y.pad_after, self.x.pad, self.x.pad_after))
+        return any(map(any, self.pad_widths))
 
     @property
     def is_pointwise(self) -> bool:
@@ -89,6 +98,11 @@ class Window:
             a.kernel == 1 and a.size == a.output_size and (a.stride == 1 or a.size == 1) for a in (self.y, self.x)
         )
 
+    def rows(self, node: Node) -> Rows:
+        """For a node that slides it over its first input, and reads any others whole."""
+        count = self.y.output_size
+        return Rows(count, (self.y.row_use, *(None for _ in node.inputs[1:])), (RowUse(count),))
+
     def band(self, rows: range) -> Self:
         return replace(self, y=self.y.band(rows))
 
@@ -96,8 +110,7 @@ class Window:
         """For each tap in row-major order, what every output reads there: (samples, rows, columns, channels)."""
         images = samples.reshape(len(samples), self.y.size, self.x.size, self.channels)
         if self.is_padded:
-            widths = ((0, 0), (self.y.pad, self.y.pad_after), (self.x.pad, self.x.pad_after), (0, 0))
-            images = np.pad(images, widths, constant_values=fill)
+            images = np.pad(images, self.pad_widths, constant_values=fill)
         for row in range(self.y.kernel):
             for column in range(self.x.kernel):
                 yield images[:, self.y.tap(row), self.x.tap(column)]

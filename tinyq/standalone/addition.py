@@ -126,10 +126,8 @@ def _integer_sum(form: LinearForm | TableForm) -> _Sum:
         return (a.cast(np.uint32) * first + offset + b.cast(np.uint32) * second).cast(np.int32) >> form.shift
 
     if isinstance(form, LinearForm):
-        constants = {name: getattr(form, name) % 2**32 for name in ("first", "second", "offset")}
-        return _Sum(
-            Formula.of(linear, **_INPUTS, **dict.fromkeys(constants, np.uint32)), "a linear integer form", constants
-        )
+        formula = Formula.of(linear, **_INPUTS, **dict.fromkeys(form.words, np.uint32))
+        return _Sum(formula, "a linear integer form", form.words)
     # Indexed by the bytes' bits, the tables need no offset.
     first, second = np.roll([form.first, form.second], 128, axis=1)
 

@@ -18,7 +18,7 @@ from tinyq.graph import Array, Node, Shape
 from tinyq.ops.convolution import Filter
 from tinyq.standalone.checks import require_integer
 from tinyq.standalone.export import INVALID, EntryPoint, Standalone, Trial, refuse_if
-from tinyq.standalone.filters import LAYOUTS, FilterLayer, filter_layer, pair, require_axes
+from tinyq.standalone.filters import AXES, FilterLayer, filter_layer, pair, require_axes
 from tinyq.standalone.loops import Mask, element_function, scale_test
 from tinyq.standalone.stimuli import mask_buffer, noise, null_trials
 from tinyq.targets import Target
@@ -61,7 +61,7 @@ def export(
     """With a file of `weights`, they are built in, and a tuned kernel can pack them. Otherwise they are arguments."""
     shape = _EXAMPLE_SHAPES[kind] if shape is None else tuple(shape)
     shape = (1, *shape) if kind == "dense" and len(shape) == 1 else shape
-    require_axes("the input", shape, LAYOUTS[kind][0])
+    require_axes("the input", shape, AXES[kind][0])
     require_integer("the number of inputs", int(np.prod(shape, dtype=object)), 1, _MOST_ELEMENTS)
     if weights is None:
         largest_scale = np.finfo(np.float32).max  # so that the code allows for any

@@ -19,7 +19,7 @@ from tinyq.standalone.checks import require_integer, require_scales, typed
 from tinyq.standalone.loops import Mask
 
 # The axes of one input, and of the weights.
-LAYOUTS = {
+AXES = {
     "conv": (("height", "width", "channels"), ("filters", "rows", "columns", "channels / groups")),
     "depthwise": (("height", "width", "channels"), ("1", "rows", "columns", "channels * multiplier")),
     "dense": (("rows", "channels"), ("filters", "channels")),
@@ -91,14 +91,14 @@ def filter_layer(
     padding: str = "same",
 ) -> FilterLayer:
     taps = typed("weights", weights, np.int8)
-    require_axes("the input", shape, LAYOUTS[kind][0])
-    require_axes("weights", taps.shape, LAYOUTS[kind][1])
+    require_axes("the input", shape, AXES[kind][0])
+    require_axes("weights", taps.shape, AXES[kind][1])
     for name, value in (("input_zero", input_zero), ("output_zero", output_zero), ("lower", lower)):
         require_integer(name, value, -128, 127)
     require_integer("upper", upper, lower, 127)
     channels, depth, filters = shape[-1], taps.shape[-1], taps.shape[-1 if kind == "depthwise" else 0]
     mismatch = RequestError(
-        f"weights of shape {taps.shape} do not suit {channels:,} channels: ({', '.join(LAYOUTS[kind][1])})"
+        f"weights of shape {taps.shape} do not suit {channels:,} channels: ({', '.join(AXES[kind][1])})"
     )
     if kind == "dense":
         window, taps = Window(Axis(shape[0], shape[0]), Axis(1, 1), channels), taps.reshape(filters, 1, 1, depth)
@@ -145,7 +145,7 @@ def _kernel(kind: str, mask: Mask) -> FilterKernel:
         y, kept = (array.reshape(*batch, *own_axes) for array in layer.evaluate(values.reshape(-1, *shape)))
         return y if mask is Mask.NONE else (y, mask.pack(kept))
 
-    inputs, weights = LAYOUTS[kind]
+    inputs, weights = AXES[kind]
     kernel.__name__ = kernel.__qualname__ = f"{kind}_fpreq{mask.value}"
     kernel.__doc__ = f"""round(float32(bias + sum(weights * (x - input_zero))) * scales) + output_zero, clamped.
 

@@ -9,6 +9,7 @@ from tinyq.codegen.formula import formula_statements
 from tinyq.codegen.text import loop, wrapped
 from tinyq.codegen.unit import SELF, Unit, c_type, indent
 from tinyq.formula.expression import BOOL, Expr, Formula
+from tinyq.formula.float_math import INFINITY_BITS
 from tinyq.graph import Array
 from tinyq.standalone.checks import require_integer
 
@@ -98,7 +99,7 @@ def element_loops(unit: Unit, formula: Formula, arrays: Sequence[str], unroll: i
 
 
 def _is_finite(x: Expr) -> Expr:
-    return (x.reinterpret(np.int32) & 0x7FFFFFFF) < 0x7F800000
+    return (x.reinterpret(np.int32) & 0x7FFFFFFF) < INFINITY_BITS
 
 
 def finite_test(unit: Unit) -> str:
@@ -108,6 +109,6 @@ def finite_test(unit: Unit) -> str:
 
 def scale_test(unit: Unit) -> str:
     def is_scale(x: Expr) -> Expr:
-        return (x.reinterpret(np.uint32) & 0x7FFFFFFF) - 1 < 0x7F800000 - 1
+        return (x.reinterpret(np.uint32) & 0x7FFFFFFF) - 1 < INFINITY_BITS - 1
 
     return element_function(unit, Formula.of(is_scale, x=np.float32), "is_scale")

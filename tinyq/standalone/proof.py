@@ -82,7 +82,7 @@ def trial_payload(kernel: Standalone, target: Target, trials: Sequence[Trial]) -
     )
 
 
-class Prover:
+class TrialRunner:
     def __init__(self, kernel: Standalone, device: Device) -> None:
         self._kernel, self._device = kernel, device
         device.run()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tinyq.devices.device import DeviceInfo
 from tinyq.devices.opener import open_device
 from tinyq.standalone.export import Standalone
-from tinyq.standalone.proof import Difference, Prover, trial_payload
+from tinyq.standalone.proof import Difference, TrialRunner, trial_payload
 from tinyq.targets import Target, find_target
 
 
@@ -45,9 +45,9 @@ def verify_kernel(
     with open_device(
         payload, board=board, port=port, emulate=emulate, toolchain=toolchain, cflags=cflags, check_alignment=True
     ) as device:
-        prover = Prover(kernel, device)
+        runner = TrialRunner(kernel, device)
         for number, trial in enumerate(trials):
-            difference, cost = prover.attempt(number, trial)
+            difference, cost = runner.attempt(number, trial)
             costs.append(cost)
             if progress:
                 progress(len(costs), len(trials))

@@ -154,10 +154,7 @@ class Board:
         return f"--board {self.name}:flash" if has_more else "a board with more flash"
 
     def require_target(self, target: Target) -> None:
-        if not self.target.runs(target):
-            raise RequestError(
-                f"the code is for {target}, but {self.name} is a {self.target}; convert it for that target"
-            )
+        self.target.require_runs(target, self.name)
 
 
 def known_boards() -> tuple[Board, ...]:

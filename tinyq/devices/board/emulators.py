@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tinyq.devices.board.catalog import FIRMWARE, Board
-from tinyq.devices.board.process import Child, child_process
+from tinyq.devices.process import Child, child_process
 from tinyq.errors import RequestError, ToolError
 
 REMEDIES = {
@@ -114,14 +114,8 @@ def _start_renode(stack: ExitStack, command: str, elf: Path, board: Board) -> Em
     """
     (folder / "board.resc").write_text(script, "utf-8")
     # With --console it opens no port for its own monitor, and it runs until its input ends.
-    arguments = [
-        "--disable-gui",
-        "--console",
-        "--plain",
-        "--config",
-        str(folder / "config"),
-        str(folder / "board.resc"),
-    ]
+    arguments = ["--disable-gui", "--console", "--plain"]
+    arguments += ["--config", str(folder / "config"), str(folder / "board.resc")]
     environment = os.environ | variables | {"TMPDIR": str(folder)}
     name = f"Renode {Path(renode.platform).stem}"
     return _start(stack, name, [command, *arguments], failure="error", stdin=subprocess.PIPE, cwd=home, env=environment)

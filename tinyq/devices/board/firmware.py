@@ -38,16 +38,13 @@ def build_firmware(payload: Payload, board: Board, toolchain: str = "auto", cfla
     own_files = _read([*FIRMWARE.glob("*.[ch]"), *FIRMWARE.glob("chips/*.h"), *architecture.glob("*.[ch]")])
     board_files = own_files | _read([*board.folder.glob("*.h"), board.folder / "board.c"])
     packed_simd = payload.target.has(Feature.PACKED_SIMD)
+    board_definitions = [f"-DBOARD_CLOCK_HZ={board.file.clock_hz}u", f"-DBOARD_BAUD={board.file.serial.baud}u"]
     parts = [
         (payload.files, "entry.c", []),
         (own_files, "monitor.c", payload_definitions(payload)),
         *((own_files, name, []) for name in ("frame.c", "stack.c", "start.c", "reset.c")),
         (own_files, "arch.c", ["-DPAYLOAD_PACKED_SIMD"] if packed_simd else []),
-        (
-            board_files,
-            "board.c",
-            [f"-DBOARD_CLOCK_HZ={board.file.clock_hz}u", f"-DBOARD_BAUD={board.file.serial.baud}u"],
-        ),
+        (board_files, "board.c", board_definitions),
         *([(own_files, "packed_simd_check.c", [])] if packed_simd else []),
     ]
     objects = [compiler.compile(files, source, [*definitions, *cflags]) for files, source, definitions in parts]

@@ -9,7 +9,7 @@ from tinyq.devices.board.boot_image import boot_image
 from tinyq.devices.board.catalog import FIRMWARE, Board
 from tinyq.devices.board.firmware import Firmware
 from tinyq.devices.board.ports import probe_serial_number
-from tinyq.devices.board.process import child_process
+from tinyq.devices.process import child_process
 from tinyq.errors import RequestError, ToolError
 
 REMEDIES = {

@@ -15,7 +15,7 @@ from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
 from tinyq.devices.emulator.hooks import Hooks, Stop, address_of, free_engine, library, new_engine
 from tinyq.devices.emulator.processors import processor_for
 from tinyq.integers import round_up
-from tinyq.payload import Payload, Place, Region
+from tinyq.payload import ENTRY_NAMES, Payload, Place, Region
 
 INSTRUCTION_LIMIT = 10_000_000_000
 
@@ -27,7 +27,6 @@ _PAGE_BYTES = 4096
 _STACK_BYTES = 256 << 10
 _STACK_PAINT = 0xA5
 _GUARD_BYTES = 1024
-_FUNCTIONS = ("tinyq_run", "tinyq_reset", "tinyq_step")
 _LINKER_SCRIPT = f"""
 SECTIONS {{
     . = {_FLASH:#x};
@@ -61,11 +60,10 @@ class Emulator(Device):
     ) -> None:
         alone = core_alone(payload.target)
         self._chip = chip or (alone if alone and alone.pipeline.is_table else None)
-        self._image = read_image(
-            toolchain.build(
-                payload.files, ["entry.c"], cflags, linker_script=_LINKER_SCRIPT, entry=_FUNCTIONS[0], keep=_FUNCTIONS
-            )
+        elf = toolchain.build(
+            payload.files, ["entry.c"], cflags, linker_script=_LINKER_SCRIPT, entry=ENTRY_NAMES[0], keep=ENTRY_NAMES
         )
+        self._image = read_image(elf)
         self.info = DeviceInfo(
             f"emulated {payload.target} (Unicorn)",
             toolchain.description,
@@ -82,10 +80,9 @@ class Emulator(Device):
         self._sizes = {Region.ARENA: payload.arena_bytes, Region.STATE: payload.state_bytes}
         self._memories: dict[Region, mmap.mmap] = {}
         for region, size in self._sizes.items():
-            memory = self._memories[region] = self._map(
-                _REGIONS[region] - _PAGE_BYTES, _PAGE_BYTES + size + _GUARD_BYTES
-            )
+            memory = self._map(_REGIONS[region] - _PAGE_BYTES, _PAGE_BYTES + size + _GUARD_BYTES)
             memory[:] = random.Random(int(region)).randbytes(len(memory))
+            self._memories[region] = memory
         self._intact_guards = {region: self._guards(region) for region in Region}
         self._attach_hooks(check_alignment)
 
@@ -123,7 +120,7 @@ class Emulator(Device):
     def _load_image(self) -> None:
         sections = self._image.sections
         # Calls return to an address just past the code, where the core is told to stop.
-        self._return_address = max(s.address + s.size for s in sections if s.address < _STATICS) + 19 & ~3
+        self._return_address = round_up(max(s.address + s.size for s in sections if s.address < _STATICS) + 16)
         self._flash = self._map(_FLASH, self._return_address + 4 - _FLASH, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         statics_end = max(section.address + section.size for section in sections)
         self._statics = self._map(_STATICS, max(statics_end - _STATICS, 1))
@@ -142,10 +139,8 @@ class Emulator(Device):
         if check_alignment or (hooks.is_thumb and self._chip and not self._chip.pipeline.is_table):
             hooks.attach(*processor.access_hook)
         self._bad_access: tuple[str, int] | None = None
-        edges = [
-            edge for first, last, _ in self._engine.mem_regions() if first != _FLASH for edge in (first - 1, last + 1)
-        ]
-        edges = [0, *sorted(edges), 0xFFFF_FFFF]
+        rams = [(first, last) for first, last, _ in self._engine.mem_regions() if first != _FLASH]
+        edges = [0, *sorted(edge for first, last in rams for edge in (first - 1, last + 1)), 0xFFFF_FFFF]
         for first, last in zip(edges[::2], edges[1::2], strict=True):  # everywhere but in RAM
             self._engine.hook_add(unicorn.UC_HOOK_MEM_INVALID, self._on_bad_access, begin=first, end=last)
 
@@ -192,9 +187,8 @@ class Emulator(Device):
     def _check_guards(self, step: int | None) -> None:
         for region, intact in self._intact_guards.items():
             if (guards := self._guards(region)) != intact:
-                first = next(
-                    i for i, (a, b) in enumerate(zip(b"".join(guards), b"".join(intact), strict=True)) if a != b
-                )
+                pairs = zip(b"".join(guards), b"".join(intact), strict=True)
+                first = next(index for index, (found, wanted) in enumerate(pairs) if found != wanted)
                 size = self._sizes[region]
                 offset = first - _PAGE_BYTES + (size if first >= _PAGE_BYTES else 0)
                 cause = f"it wrote outside the {region.name.lower()}, at offset {offset} of {size} bytes"

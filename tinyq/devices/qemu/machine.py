@@ -17,11 +17,11 @@ from typing import NamedTuple
 from tinyq.build.elf import read_image
 from tinyq.build.toolchain import Toolchain
 from tinyq.devices.board.emulators import REMEDIES
-from tinyq.devices.board.process import child_process
 from tinyq.devices.device import Cost, Device, DeviceFault, DeviceInfo
+from tinyq.devices.process import child_process
 from tinyq.errors import ToolError
 from tinyq.integers import round_up
-from tinyq.payload import Payload, Place, Region
+from tinyq.payload import ENTRY_NAMES, Payload, Place, Region
 from tinyq.targets import Target
 
 CALL_LIMIT_S = 600
@@ -36,7 +36,7 @@ _PAGE_BYTES = 4096
 _STACK_BYTES = 64 << 10
 _GUARD_BYTES = 1024
 _READ_ONLY, _NO_CODE = 4, 1  # in an MPU region's base
-_FUNCTIONS = ("tinyq_run", "tinyq_reset", "tinyq_step")
+_ENABLED, _MPU_GRANULE_BYTES = 1, 32  # in its limit
 _LINKER_SCRIPT = f"""
 SECTIONS {{
     .vectors 0 : {{ KEEP(*(.vectors)) }}
@@ -95,7 +95,7 @@ class Qemu(Device):
         command = find_qemu(payload.target)
         server = {"server.c": files(__package__).joinpath("server.c").read_text("utf-8")}
         objects = [toolchain.compile(payload.files, "entry.c", cflags), toolchain.compile(server, "server.c")]
-        elf = toolchain.link(objects, cflags, linker_script=_LINKER_SCRIPT, entry="start", keep=(*_FUNCTIONS, "spin"))
+        elf = toolchain.link(objects, cflags, linker_script=_LINKER_SCRIPT, entry="start", keep=(*ENTRY_NAMES, "spin"))
         self._image = image = read_image(elf)
         flash_bytes = sum(section.size for section in image.sections if section.name in (".text", ".rodata"))
         flash_bytes -= image.flash_bytes - image.shipped_bytes
@@ -148,7 +148,8 @@ class Qemu(Device):
             self._guards += [(region, -_GUARD_BYTES, noise[:_GUARD_BYTES]), (region, size, noise[-_GUARD_BYTES:])]
             allowed.append((_REGIONS[region] - _PAGE_BYTES, _PAGE_BYTES + size + _GUARD_BYTES, _NO_CODE))
         for number, (start, size, rights) in enumerate(allowed):
-            self._send(_Command.ALLOW, number, start | rights, start + round_up(size, _PAGE_BYTES) - 32 | 1)
+            last_granule = start + round_up(size, _PAGE_BYTES) - _MPU_GRANULE_BYTES
+            self._send(_Command.ALLOW, number, start | rights, last_granule | _ENABLED)
         self._send(_Command.PROTECT)
 
     def _calibrate(self) -> None:

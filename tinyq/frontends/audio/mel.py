@@ -36,12 +36,13 @@ class Settings:
     log_floor: float = 1e-10
 
 
+_TF_SIGNAL = Settings(0, high_hz=3800, low_hz=125, center=False, power=1, log="natural", log_offset=1e-6, log_floor=0)
+
+
 def settings_of(recipe: LogMel) -> Settings:
     usual = Settings(recipe.window_samples, recipe.sample_rate / 2)
     defaults = {
-        "tf.signal": Settings(
-            recipe.next_power_of_two, 3800, 125, False, 1, log="natural", log_offset=1e-6, log_floor=0
-        ),
+        "tf.signal": replace(_TF_SIGNAL, fft_samples=recipe.next_power_of_two),
         "torchaudio": usual,
         "librosa": replace(usual, mel_scale="slaney", mel_norm="slaney"),
     }[recipe.convention]

@@ -15,7 +15,7 @@ class Stages:
 
     first_index: int
     layers: list[Layer] = field(default_factory=list)
-    builder: Builder = field(default_factory=lambda: Builder(Layer(0, "", "")))
+    builder: Builder = field(default_factory=Builder)
 
     def __call__(self, kind: str) -> Builder:
         """Starts the next stage."""

@@ -19,6 +19,9 @@ from tinyq.layers.svdf import svdf as svdf_layer
 from tinyq.layers.transpose_convolution import transpose_convolution
 from tinyq.layers.windows import Sliding
 
+# The positions of an LSTM's inputs. Each range has one for each of the input, forget, cell and output gates.
+LSTM_WEIGHTS, LSTM_RECURRENT_WEIGHTS, LSTM_BIASES = range(1, 5), range(5, 9), range(12, 16)
+_LSTM_HIDDEN, _LSTM_MEMORY = 18, 19
 _LSTM_EXTRAS = {"peepholes": range(9, 12), "a projection": range(16, 18), "layer normalization": range(20, 24)}
 _LSTM_WARNING = (
     "the converter gave this LSTM's state, output and intermediate different scales, so tflite-micro and LiteRT "
@@ -71,7 +74,7 @@ def pool(b: Builder, o: Operands) -> Tensor:
 
 def _lstm_result(b: Builder, o: Operands) -> Tensor | None:
     """The file gives an int8 hidden state three scales: the variable's, the output's and an intermediate's."""
-    hidden, indices = o.input(18), o.operator.intermediates[4:5]
+    hidden, indices = o.input(_LSTM_HIDDEN), o.operator.intermediates[4:5]
     if hidden.dtype != np.int8 or min(indices, default=-1) < 0:
         return None
     result = o.scope.declared(indices[0])
@@ -85,8 +88,9 @@ def sequence_lstm(b: Builder, o: Operands) -> Tensor:
         require(not any(map(o.optional, positions)), "an LSTM has only its four gates", extra, REPLACE_LAYER)
     require(o.optional(1), "an LSTM has all four gates", "no input gate", REPLACE_LAYER)
     require(o.options["activation"] == "TANH", "the cell's activation is TANH", o.options["activation"], REPLACE_LAYER)
-    weights, recurrent, biases = (o.inputs(range(first, first + 4)) for first in (1, 5, 12))
-    cell = Cell(weights, recurrent, biases, o.input(18), o.input(19), o.options["cell_clip"], _lstm_result(b, o))
+    weights, recurrent, biases = map(o.inputs, (LSTM_WEIGHTS, LSTM_RECURRENT_WEIGHTS, LSTM_BIASES))
+    hidden, memory = o.inputs((_LSTM_HIDDEN, _LSTM_MEMORY))
+    cell = Cell(weights, recurrent, biases, hidden, memory, o.options["cell_clip"], _lstm_result(b, o))
     return lstm(b, o.input(0), cell, o.wanted(), time_major=o.options["time_major"])
 
 

@@ -6,10 +6,10 @@ from functools import partial
 
 from tinyq.errors import RequestError
 from tinyq.formats.tflite_file import FileOperator, ModelFile, Subgraph, parse_model
-from tinyq.frontends.boundary import Imported, finish_import
+from tinyq.frontends.boundary import Imported, finish_import, require_layer
 from tinyq.frontends.tflite.complex_numbers import lower_both_parts
 from tinyq.frontends.tflite.diagnosis import WORDING, check_version, unknown_operator, wrong_type
-from tinyq.frontends.tflite.hybrid import expand_weights
+from tinyq.frontends.tflite.packed_weights import expand_weights
 from tinyq.frontends.tflite.scope import Operands, Scope
 from tinyq.frontends.tflite.table import LOWERINGS
 from tinyq.frontends.tflite.tensors import tensor_name
@@ -27,7 +27,7 @@ def import_model(data: bytes, rounding: str = "tflm", io: str = "model", outputs
 def import_file(
     file: ModelFile, lower: Callable[[Scope, FileOperator], None], rounding: str, io: str, outputs: Sequence[int]
 ) -> Imported:
-    main, b = file.main, Builder(Layer(0, "", ""), NAMED_ROUNDINGS[rounding])
+    main, b = file.main, Builder(rounding=NAMED_ROUNDINGS[rounding])
     kept = _needed(main, outputs) if outputs else range(len(main.operators))
     scope = Scope(file, b, lower)
     layers = tuple(_layer(main, index, main.operators[index]) for index in kept)
@@ -58,8 +58,7 @@ def import_file(
 def _needed(main: Subgraph, last_layers: Sequence[int]) -> list[int]:
     """The operators that those layers' results come from, in this run or, through a variable, in an earlier one."""
     for index in last_layers:
-        if index >= len(main.operators):
-            raise RequestError(f"--outputs names layer {index}; the model's are 0 to {len(main.operators) - 1}")
+        require_layer(index, len(main.operators))
         if not main.operators[index].outputs or main.operators[index].kind == "VAR_HANDLE":
             raise RequestError(f"--outputs names layer {index}, {main.operators[index].kind}, which gives no values")
     writers: dict[int, list[int]] = {}

@@ -16,8 +16,9 @@ from tinyq.formats.tflite_file import FileOperator, parse_model
 from tinyq.formats.tflite_writer import TfliteWriter
 from tinyq.frontends.network import FILTERS, Network, Recorder, Step, as_transpose, content, floats
 from tinyq.frontends.recurrent import Lstm, unroll
-from tinyq.frontends.tflite.hybrid import expand_weights
+from tinyq.frontends.tflite.adapters import LSTM_BIASES, LSTM_RECURRENT_WEIGHTS, LSTM_WEIGHTS
 from tinyq.frontends.tflite.lower import import_file, lower_operator
+from tinyq.frontends.tflite.packed_weights import expand_weights
 from tinyq.frontends.tflite.scope import Operands, Scope
 from tinyq.frontends.tflite.steps import file_type, operands
 from tinyq.frontends.tflite.table import LOWERINGS
@@ -46,7 +47,7 @@ def _step(o: Operands) -> Step:
         return Step("GATHER", (o.input(1), o.input(0)), output, {}, layer)
     if kind == _LSTM:
         warnings.warn(_FORGETS, ModelWarning, stacklevel=1)
-    inputs = o.inputs((*range(9), *range(12, 16)) if kind == _LSTM else ())
+    inputs = o.inputs((0, *LSTM_WEIGHTS, *LSTM_RECURRENT_WEIGHTS, *LSTM_BIASES) if kind == _LSTM else ())
     return Step(kind, tuple(inputs), output, o.options, layer)
 
 
@@ -100,9 +101,9 @@ def _moved(r: Recorder, node: Node, inputs: Sequence[Tensor]) -> Tensor:
         # The last of the axes that would do leaves the channels where they are.
         starts = [axis for axis in range(len(shape)) if math.prod(shape[:axis]) == op.outer]
         axis = next(a for a in starts[::-1] if shape[a] > 1 or a == starts[0])
-        inner = (
-            shape[axis + 1 :] if all(t.size % (op.outer * math.prod(shape[axis + 1 :])) == 0 for t in inputs) else ()
-        )
+        inner = shape[axis + 1 :]
+        if any(tensor.size % (op.outer * math.prod(inner)) for tensor in inputs):
+            inner = ()
         parts = [r.reshape(t, (*shape[:axis], t.size // op.outer // math.prod(inner), *inner)) for t in inputs]
         return r.concatenate(parts, axis)
     return source

@@ -82,16 +82,10 @@ class Operands:
 
     def wanted(self, position: int = 0) -> Output:
         index = self.output_index(position)
-        tensor, is_open = self.scope.declared(index), self.scope.subgraph.tensors[index].is_dynamic
+        tensor = self.scope.declared(index)
+        is_open = self.scope.subgraph.tensors[index].is_dynamic or bool(self.scope.callers)
         require(tensor.is_activation and index not in self.scope.tensors, "a tensor is written once", tensor)
-        return Output(
-            tensor.dtype,
-            tensor.quantization,
-            tensor.name,
-            tensor.shape,
-            is_open or bool(self.scope.callers),
-            tensor.file_index,
-        )
+        return Output(tensor.dtype, tensor.quantization, tensor.name, tensor.shape, is_open, tensor.file_index)
 
 
 # Gives the tensors for the operator's outputs.

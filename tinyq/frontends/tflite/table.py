@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tinyq.formats.tflite_custom import DECODE, DETECTION
 from tinyq.formula import float_math
 from tinyq.formula.expression import Expr
-from tinyq.frontends.tflite import adapters, complex_numbers, control, hybrid, shapes, signal, variables
+from tinyq.frontends.tflite import adapters, complex_numbers, control, packed_weights, shapes, signal, variables
 from tinyq.frontends.tflite.scope import Lower, Operands
 from tinyq.frontends.tflite.tensors import PACKED
 from tinyq.graph import Tensor
@@ -166,10 +166,10 @@ LOWERINGS: dict[str, Lowering] = {
     "REDUCE_PROD": Lowering(shapes.reduce_prod, ("int32",), "of a shape; folded away"),
     "QUANTIZE": Lowering(_call(conversions.quantize), ("int8", "uint8", "int16", "int32", "float32")),
     "DEQUANTIZE": Lowering(
-        hybrid.dequantize, ("int8", "uint8", "int16", *PACKED), "a constant is expanded at conversion"
+        packed_weights.dequantize, ("int8", "uint8", "int16", *PACKED), "a constant is expanded at conversion"
     ),
-    "DENSIFY": Lowering(hybrid.densify, limits="expanded at conversion"),
-    DECODE: Lowering(hybrid.decode, limits="look-up tables; expanded at conversion"),
+    "DENSIFY": Lowering(packed_weights.densify, limits="expanded at conversion"),
+    DECODE: Lowering(packed_weights.decode, limits="look-up tables; expanded at conversion"),
     "CAST": Lowering(adapters.cast, ("uint8", "uint32", *_MOVABLE)),
     "RESHAPE": Lowering(shapes.reshape, _MOVABLE + _COMPLEX),
     "SQUEEZE": Lowering(shapes.squeeze, _MOVABLE + _COMPLEX),

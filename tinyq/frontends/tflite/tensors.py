@@ -5,12 +5,11 @@ import math
 import numpy as np
 
 from tinyq.formats.tflite_file import FileTensor
+from tinyq.frontends.boundary import printable
 from tinyq.frontends.tflite.constants import constant_values
 from tinyq.graph import Quantization, Tensor
 from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, REPLACE_LAYER, require
 from tinyq.layers.builder import check_shape
-
-_LONGEST_NAME = 1000
 
 # Types that only constants have, and what they are widened to.
 PACKED: dict[str, np.dtype] = {"int2": np.dtype(np.int8), "int4": np.dtype(np.int8), "float16": np.dtype(np.float32)}
@@ -20,9 +19,7 @@ DTYPES |= {"bool": np.dtype(np.uint8), "complex64": np.dtype(np.float32)}  # whi
 
 
 def tensor_name(entry: FileTensor, index: int) -> str:
-    """The name without control characters, which a terminal would obey."""
-    name = entry.name[:_LONGEST_NAME]
-    return "".join(letter if letter.isprintable() else "?" for letter in name) or f"tensor{index}"
+    return printable(entry.name) or f"tensor{index}"
 
 
 def declared_tensor(entry: FileTensor, index: int, in_main_subgraph: bool = True) -> Tensor:

@@ -12,7 +12,7 @@ from tinyq.layers.blockers import require
 from tinyq.layers.builder import Builder, Output
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided
 
-FLAG = Output(np.dtype(np.uint8))
+_FLAG = Output(np.dtype(np.uint8))
 
 
 def _countdown(b: Builder, first: int, period: int, wanted: Output) -> Tensor:
@@ -50,7 +50,7 @@ def _zeros(b: Builder, name: str, shape: tuple[int, int], like: Tensor) -> Tenso
 
 
 def framer(
-    b: Builder, source: Tensor, wanted: Output, valid: Output = FLAG, *, size: int, step: int, prefill: bool = False
+    b: Builder, source: Tensor, wanted: Output, valid: Output = _FLAG, *, size: int, step: int, prefill: bool = False
 ) -> tuple[Tensor, Tensor]:
     """A frame for every `step` samples, and whether all are whole. With `prefill`, the stream starts with zeros."""
     require(step >= 1 and size >= (step if prefill else 1), "a frame is at least a step long", f"{size} and {step}")
@@ -77,7 +77,7 @@ def stacker(
     stacked = row = b.reshape(source, (1, source.size))
     if left + right:
         history = _zeros(b, "history", (left + right, source.size), source)
-        operands = [_countdown(b, 2, 1, FLAG), history, row]
+        operands = [_countdown(b, 2, 1, _FLAG), history, row]
         past = b.temporary_like("past", history.shape, source)
         b.map(lambda started, old, new: select(started.equals(0), new, old), operands, past)
         stacked = _after(b, b.reshape(past, (1, past.size)), row)

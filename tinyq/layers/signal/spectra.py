@@ -50,9 +50,8 @@ def inverse_real_fft(b: Builder, source: Tensor, wanted: Output, *, fft_length: 
     require(output.shape[-1:] == (fft_length,), f"the output's last axis is {fft_length} long", output)
     if source.dtype.kind != "f":
         return b.emit(op, [source], output)
-    return b.map(
-        lambda x: x / fft_length, [b.emit(op, [source], b.temporary_like("sums", output.shape, source))], output
-    )
+    sums = b.emit(op, [source], b.temporary_like("sums", output.shape, source))
+    return b.map(lambda x: x / fft_length, [sums], output)
 
 
 def energy(b: Builder, source: Tensor, wanted: Output, *, start_index: int, end_index: int) -> Tensor:

@@ -13,7 +13,8 @@ import numpy as np
 
 from tinyq.formula.butterflies import butterfly, end_step, mirror_step, root_count
 from tinyq.formula.expression import Formula
-from tinyq.graph import Array, Node, Operator, Rows, RowUse
+from tinyq.graph import Array, Node, Operator, Rows
+from tinyq.ops.signal.spectrum import frame_rows
 
 LONGEST_FFT = 16384
 
@@ -68,13 +69,12 @@ class RealFft(Operator):
 
     def _on_circle(self, angles: Iterable[float]) -> Array:
         pairs = np.array([(math.cos(angle), math.sin(-angle if self.inverse else angle)) for angle in angles])
-        return (pairs if self.dtype.kind == "f" else np.floor(0.5 + np.iinfo(self.dtype).max * pairs)).astype(
-            self.dtype
-        )
+        if self.dtype.kind != "f":
+            pairs = np.floor(0.5 + np.iinfo(self.dtype).max * pairs)
+        return pairs.astype(self.dtype)
 
     def rows(self, node: Node) -> Rows | None:
-        use = RowUse(math.prod(node.output.shape[:-1]))
-        return Rows(use.rows, (use,), (use,)) if use.rows > 1 else None
+        return frame_rows(node)
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
         frames = inputs[0].reshape(-1, inputs[0].shape[-1])

@@ -42,7 +42,7 @@ def _restarted_peak(samples: list[int]) -> int:
     return peak
 
 
-def _frame_rows(node: Node) -> Rows | None:
+def frame_rows(node: Node) -> Rows | None:
     use = RowUse(math.prod(node.output.shape[:-1]))
     return Rows(use.rows, (use,), (use,)) if use.rows > 1 else None
 
@@ -54,7 +54,7 @@ class ComplexMap(Operator):
     formula: Formula
 
     def rows(self, node: Node) -> Rows | None:
-        return _frame_rows(node)
+        return frame_rows(node)
 
     def evaluate(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
         return self.formula.evaluate(inputs[0][..., ::2], inputs[0][..., 1::2])
@@ -93,7 +93,7 @@ class BandSums(Operator):
     bands: tuple[Band, ...]
 
     def rows(self, node: Node) -> Rows | None:
-        return _frame_rows(node)
+        return frame_rows(node)
 
     def macs(self, node: Node) -> int:
         return node.row_count * sum(band.weights.size for band in self.bands)

@@ -39,7 +39,7 @@ def bits_for(gain: int) -> int:
 def _canvas(window: Window, dtype: DTypeLike) -> tuple[Array, Iterator[Array]]:
     """Zeros for the window's input, and for each tap the part of it that the tap read, with padding."""
     y, x = window.y, window.x
-    padded = np.zeros((y.pad + y.size + y.pad_after, x.pad + x.size + x.pad_after, window.channels), dtype)
+    padded = np.zeros((y.padded_size, x.padded_size, window.channels), dtype)
     views = (padded[y.tap(row), x.tap(column)] for row in range(y.kernel) for column in range(x.kernel))
     return padded[None, y.pad : y.pad + y.size, x.pad : x.pad + x.size], views
 
@@ -105,8 +105,7 @@ class PlainFilter(Operator):
         return [self.filter.products(centred, inputs[1][0].astype(np.float64)).astype(np.int64).astype(np.int32)]
 
     def rows(self, node: Node) -> Rows:
-        y = self.filter.window.y
-        return Rows(y.output_size, (y.row_use, None), (RowUse(y.output_size),))
+        return self.filter.window.rows(node)
 
     def macs(self, node: Node) -> int:
         return self.filter.macs(node)

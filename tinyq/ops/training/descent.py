@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinyq.formula.expression import Expr, Formula, clamp, maximum, minimum, select
+from tinyq.formula.float_math import bits_of
 from tinyq.graph import Array, Node, Operator
 from tinyq.ops.convolution import Depthwise, Filter
 from tinyq.ops.training.backward import group_count, ordered_sum
@@ -35,7 +36,7 @@ def _clipped_rate(rate: Expr, squares: Expr) -> Expr:
     for _ in range(3):
         root = root * (1.5 - squares * root * root * 0.5)
     bits = rate.reinterpret(np.uint32)
-    sane = select(bits <= int(np.float32(LARGEST_RATE).view(np.uint32)), bits, 0).reinterpret(np.float32)
+    sane = select(bits <= bits_of(LARGEST_RATE), bits, 0).reinterpret(np.float32)
     return sane * select(squares > 1.0, root, 1.0)
 
 

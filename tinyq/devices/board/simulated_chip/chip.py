@@ -12,6 +12,7 @@ from tinyq.devices.board.simulated_chip.uarts import UARTS, Wire
 from tinyq.devices.emulator.hooks import new_engine
 from tinyq.devices.emulator.processors import processor_for
 from tinyq.errors import RequestError
+from tinyq.integers import round_up
 from tinyq.targets import ARM
 
 _PAGE = 0x1000
@@ -51,7 +52,7 @@ def _map_memories(engine: Uc, board: Board) -> None:
     read_execute = unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC
     for memory, access in ((board.program_memory, read_execute), (board.file.ram, _READ_WRITE)):
         start = memory.address // _PAGE * _PAGE
-        engine.mem_map(start, -((start - memory.address - memory.bytes) // _PAGE) * _PAGE, access)
+        engine.mem_map(start, round_up(memory.address + memory.bytes - start, _PAGE), access)
 
 
 def _map_peripherals(engine: Uc, board: Board, wire: Wire) -> None:

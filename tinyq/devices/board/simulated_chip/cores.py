@@ -45,6 +45,7 @@ class CortexM(Core):
 
     CFSR, BFAR = 0xE000_ED28, 0xE000_ED38
     FETCH_ERROR, DATA_ERROR, STACKING_ERROR, UNDEFINED = 1 << 8, 1 << 9 | 1 << 15, 1 << 12, 1 << 16
+    HARD_FAULT_VECTOR = 12  # its offset in the table
     EXCEPTION_RETURN = 0xFFFF_FFF9
     FRAME = struct.Struct("<8I")
     FRAME_REGISTERS = tuple(
@@ -59,7 +60,8 @@ class CortexM(Core):
         engine = self.engine
         sp = engine.reg_read(arm_const.UC_ARM_REG_SP)
         if engine.reg_read(arm_const.UC_ARM_REG_PC) | 1 == self.EXCEPTION_RETURN:
-            for register, value in zip(self.FRAME_REGISTERS, self.FRAME.unpack(engine.mem_read(sp, 32)), strict=True):
+            frame = self.FRAME.unpack(engine.mem_read(sp, self.FRAME.size))
+            for register, value in zip(self.FRAME_REGISTERS, frame, strict=True):
                 engine.reg_write(register, value)
             engine.reg_write(arm_const.UC_ARM_REG_SP, sp + self.FRAME.size)
             return engine.reg_read(arm_const.UC_ARM_REG_PC) | 1
@@ -77,7 +79,7 @@ class CortexM(Core):
         engine.reg_write(arm_const.UC_ARM_REG_XPSR, 1 << 24)  # Thumb, and out of any IT block
         engine.reg_write(arm_const.UC_ARM_REG_SP, sp)
         engine.reg_write(arm_const.UC_ARM_REG_LR, self.EXCEPTION_RETURN)
-        return int.from_bytes(engine.mem_read(self._vectors + 12, 4), "little")
+        return int.from_bytes(engine.mem_read(self._vectors + self.HARD_FAULT_VECTOR, 4), "little")
 
 
 class RiscV(Core):
@@ -107,6 +109,7 @@ class RiscV(Core):
         return self._trap(self.ILLEGAL_INSTRUCTION, pc, 0)
 
     def _access_csr(self, word: int) -> bool:
+        """Executes a CSRRW, CSRRS or CSRRC of such a register. The top bit of `how` makes `source` an immediate."""
         csr, source, how, target = word >> 20, word >> 15 & 31, word >> 12 & 7, word >> 7 & 31
         if word & 0x7F != self.SYSTEM_OPCODE or csr not in self._csrs or not how & 3:
             return False

@@ -24,14 +24,13 @@ _UNCOMPRESSED = "give the model from before it was compressed"
 def _real_weights(scope: Scope, index: int, is_hybrid: bool) -> Tensor:
     tensor, blocks = scope.read(index), scope.subgraph.tensors[index].blocks
     data = np.asarray(tensor.data)
-    if (
-        is_hybrid and tensor.dtype == np.uint8 and tensor.quantization
-    ):  # the first converters stored int8s under that name
+    if is_hybrid and tensor.dtype == np.uint8 and tensor.quantization:  # the first converters called int8s that
         tensor = constant(tensor.name, data.view(np.int8), replace(tensor.quantization, zero_point=0))
     if blocks is None:
         return constant(tensor.name, conversions.real_constant(tensor))
     count = len(scope.subgraph.tensors)
-    fits = blocks.size > 0 and tensor.size % blocks.size == 0 and 0 <= blocks.scales < count > blocks.zero_points
+    has_tensors = 0 <= blocks.scales < count and blocks.zero_points < count
+    fits = has_tensors and blocks.size > 0 and tensor.size % blocks.size == 0
     require(fits, "blocks divide the weights, and have a tensor of scales", f"blocks of {blocks.size}")
 
     def for_each_block(index: int, *types: str) -> Array:
@@ -57,16 +56,15 @@ def expand_weights(o: Operands) -> None:
             found = f"one for each block of {blocks.size} weights"
             raise Refusal("an integer layer has one scale for each channel at most", found, QUANTIZE_FULLY)
         if is_float and (entries[index].scales or blocks) and scope.read(index).is_constant:
-            o.stand_ins[position] = scope.builder.shared(
-                scope.read(index), "hybrid", partial(_real_weights, scope, index, True)
-            )
+            expand = partial(_real_weights, scope, index, is_hybrid=True)
+            o.stand_ins[position] = scope.builder.shared(scope.read(index), "hybrid", expand)
             scope.builder.warn(_WARNING)
 
 
 def dequantize(b: Builder, o: Operands) -> Tensor:
     source = o.input(0)
     if source.is_constant:
-        source = b.shared(source, "real", partial(_real_weights, o.scope, o.operator.inputs[0], False))
+        source = b.shared(source, "real", partial(_real_weights, o.scope, o.operator.inputs[0], is_hybrid=False))
         if o.scope.subgraph.tensors[o.output_index()].is_variable:  # a float16 model gives an LSTM's first state so
             state = o.scope.read(o.output_index())
             return replace(state, initial=known_values(source, "first state", state.shape, state.dtype.name))
