@@ -57,6 +57,10 @@ def test_every_band_equals_the_reference_and_risc_v_stays_aligned(target):
     for make in (reshape, strided, strided, concatenate, pad, take) * 12:
         bench.add_any_offer(make(bench.rng, random_source(bench.rng)))
     assert len(bench.trials) > 66
+    for run in range(1, 33):  # every way to end one
+        x = Tensor("x", (2, 32), np.dtype("int8"))
+        bench.add_any_offer(make_node(Strided(0, (2, run), (32, 1)), [x], (2, run)))
+        bench.add_any_offer(make_node(Pad(((0, run),), 5), [Tensor("x", (4,), x.dtype)], (4 + run,)))
     with open_device(bench.payload(), cflags=(*WARNINGS, "-O0"), check_alignment=target == "d45") as device:
         for trial in bench.trials:
             trial.run(device)

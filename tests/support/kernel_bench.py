@@ -265,6 +265,8 @@ class Bench:
     def _emit(self, node, kernel, band, offsets, scratch):
         def pointer(tensor, use):
             skipped = use.span(band).start * tensor.nbytes // use.rows if use else 0
+            if tensor.is_constant:
+                return f"({self._unit.constant('data', tensor.data)} + {skipped // tensor.dtype.itemsize})"
             return f"({c_type(tensor.dtype)} *)(bytes + {offsets[tensor] + skipped})"
 
         rows = node.rows

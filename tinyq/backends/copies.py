@@ -67,7 +67,8 @@ class _Sweep:
         return _Sweep(self.operand, *offsets, tuple(pieces), axes)
 
     def room_for(self, axis: Axis) -> int:
-        return min(_MOST_PIECES // len(self.pieces), _REACH // max(1, *map(abs, axis[1:])) + 1, axis.size)
+        copies = max(1, _MOST_PIECES // len(self.pieces))  # seven words, a halfword and a byte are nine pieces
+        return min(copies, _REACH // max(1, *map(abs, axis[1:])) + 1, axis.size)
 
 
 def _pieces(run: int, widest: int, period: int) -> tuple[Piece, ...]:
