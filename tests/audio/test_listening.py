@@ -86,6 +86,12 @@ def test_verify_checks_each_stage_and_the_queue(tmp_path, recipe, input, target,
     assert {"FRAMER", "RFFT", "FILTER_BANK", "LOG", "QUEUE"} <= {layer.kind for layer in verdict.layers}
 
 
+@pytest.mark.parametrize("name", ["verify", "profile"])
+def test_recordings_serve_a_program_with_a_training_step(tmp_path, name):
+    options = ["--audio", "micro-speech", "--update", "head", "--classes", "2", "--target", "portable"]
+    assert command(name, classifier(tmp_path), two_words(tmp_path / "words", 1), *options).status == 0
+
+
 def test_compare_gives_the_interpreter_the_features_of_a_clip(tmp_path):
     need_module("tflite_micro")
     clip = write_clip(tmp_path / "clip.wav", np.random.default_rng(0).integers(-3000, 3000, 2400, np.int16))

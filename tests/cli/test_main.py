@@ -90,6 +90,7 @@ def test_a_saved_model_gets_the_lines_that_export_it(tmp_path):
     [
         (["convert", MODEL, "--target", "portable"], ["--step-cycles", "100"], "longest step"),
         (["convert", "float.tflite", "--target", "portable"], ["--io", "int8"], "leaves an input float32"),
+        (["run", MODEL, SAMPLES, "--samples", "2"], ["--outputs", "4"], "a score for each class"),
         (["train", MODEL, SAMPLES, "--epochs", "0"], ["--cflags=-Os"], "no effect"),
     ],
 )

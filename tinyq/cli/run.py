@@ -67,6 +67,8 @@ def run(
         results.write(output)
     if results.mean_squared_error is None or data.labels is not None:
         _warn_of_labels(data, class_count(loaded.graph.outputs[0]))
+    if loaded.last_layers and results.accuracy is not None:
+        warn(f"the accuracy means something only if layer {loaded.last_layers[0]} gives a score for each class")
     if as_json:
         fields = vars(results) | ({"outputs": None, "features": None} if output else {})
         print_json({"samples": len(data), **fields, "classes": data.class_names, "clips": _clip_names(data)})

@@ -68,8 +68,8 @@ def is_sound(source: SampleSource) -> bool:
 
 def read_clips(source: SampleSource, listener: Listener) -> Clips:
     rate = listener.recipe.sample_rate
-    if isinstance(source, Clips):
-        return source
+    if isinstance(source, Clips):  # training loads the model again, so its tensors are not those that read the clips
+        return replace(source, listener=listener)
     if isinstance(source, np.ndarray):
         return whole_clip(as_samples(source, rate, rate), listener)
     try:
