@@ -69,11 +69,9 @@ class Model:
     def _with_range(self, tensor: Tensor) -> Tensor:
         """A float input borrows the quantization that the model gives it, which tells how to scale pixels."""
         quantized = [node.output for node in self.graph.consumers[tensor] if node.output.dtype.name == "int8"]
-        return (
-            replace(tensor, quantization=quantized[0].quantization)
-            if tensor.dtype.kind == "f" and quantized
-            else tensor
-        )
+        if tensor.dtype.kind == "f" and quantized:
+            return replace(tensor, quantization=quantized[0].quantization)
+        return tensor
 
 
 LayerNumbers = int | str | Sequence[int]
@@ -94,16 +92,8 @@ def load(
     `outputs` ends the model at those layers. `audio` puts a front end before it: a preset, or a recipe file.
     """
     data, front_end = read_model(path)
-    model = model_from_bytes(
-        name_from_path(path),
-        data,
-        rounding=rounding,
-        io=io,
-        outputs=outputs,
-        layout=layout,
-        audio=audio,
-        front_end=front_end,
-    )
+    options: dict[str, Any] = {"rounding": rounding, "io": io, "outputs": outputs, "layout": layout, "audio": audio}
+    model = model_from_bytes(name_from_path(path), data, front_end=front_end, **options)
     for text in model.warnings:
         warnings.warn(text, ModelWarning, stacklevel=2)
     return model
@@ -173,7 +163,8 @@ def as_model(
 
 
 def _layer_numbers(outputs: LayerNumbers) -> tuple[int, ...]:
-    items = outputs.split(",") if isinstance(outputs, str) else outputs if isinstance(outputs, Iterable) else [outputs]
+    given = outputs.split(",") if isinstance(outputs, str) else outputs
+    items: list[Any] = list(given) if isinstance(given, Iterable) else [given]
     if not all(str(item).strip().isdecimal() for item in items):
         raise RequestError(f"outputs are layers' numbers, as `inspect` shows them, such as 4 or 4,7; found {outputs!r}")
     return tuple(map(int, items))

@@ -48,6 +48,10 @@ def test_commands_take_it(blocked, command, capsys):
     assert found["tensors"] == 2 if command == ["compare"] else [layer["index"] for layer in found["layers"]] == [0, 2]
 
 
+def test_numbers_that_can_be_read_only_once_are_not_lost(blocked):
+    assert tinyq.load(blocked, outputs=map(int, "20")).last_layers == (2, 0)
+
+
 def test_a_variable_that_is_read_is_still_written():
     case = CASES["variable"]
     whole = model_from_bytes("m", case.model())
