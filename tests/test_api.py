@@ -60,7 +60,10 @@ def test_a_loaded_model_keeps_its_options_unless_given_others():
     assert (as_model(model, io="int8").rounding, as_model(model, rounding="tflm").rounding) == ("litert", "tflm")
 
 
-@pytest.mark.parametrize(("source", "options"), [(b"TFL3", {}), (MODEL, {"rounding": "up"}), (MODEL.parent, {})])
-def test_loading_fails_with_the_public_error(source, options):
-    with pytest.raises(tinyq.Error):
+@pytest.mark.parametrize(
+    ("source", "options", "cause"),
+    [(b"TFL3", {}, "found bytes"), (MODEL, {"rounding": "up"}, "unknown rounding"), (MODEL.parent, {}, "is a folder")],
+)
+def test_loading_fails_with_the_public_error(source, options, cause):
+    with pytest.raises(tinyq.Error, match=cause):
         tinyq.load(source, **options)

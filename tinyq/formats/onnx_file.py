@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tinyq.errors import RequestError, ToolError
-from tinyq.formats.tflite_file import MAX_FILE_BYTES
+from tinyq.formats.model_file import MAX_FILE_BYTES, check_limit, naming_model, refuse_lfs_pointer
 
 _FROM_PYTORCH = """export it to ONNX with PyTorch, and give tinyq that file:
     {load}
@@ -62,19 +62,15 @@ def read_onnx_file(path: Path) -> bytes:
         raise ToolError("reading an .onnx file needs the package onnx; run `pip install '.[onnx]'` in tinyq's checkout")
     import onnx
 
-    try:
-        _check_size(path.stat().st_size)
+    with naming_model(path):
+        check_limit("bytes", path.stat().st_size, MAX_FILE_BYTES)
         model = parse_onnx(path.read_bytes())
         try:
             onnx.load_external_data_for_model(model, str(path.parent))
         except (onnx.checker.ValidationError, ValueError) as error:
             remedy = "keep the model's data file in the model's own folder, under the name that it was exported with"
             raise RequestError(f"cannot read its external data ({error}); {remedy}") from None
-        _check_size(model.ByteSize())
-    except OSError as error:
-        raise RequestError(f"cannot read the model {path}: {error.strerror}") from error
-    except RequestError as error:
-        raise RequestError(f"{path}: {error}") from None
+        check_limit("bytes", model.ByteSize(), MAX_FILE_BYTES)
     return model.SerializeToString()
 
 
@@ -82,8 +78,7 @@ def parse_onnx(data: bytes) -> Any:
     import onnx
     from google.protobuf.message import DecodeError
 
-    if data.startswith(b"version https://git-lfs"):
-        raise RequestError("this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+    refuse_lfs_pointer(data)
     try:
         model = onnx.load_model_from_string(data)
     except DecodeError:
@@ -91,8 +86,3 @@ def parse_onnx(data: bytes) -> Any:
     if model is None or not model.graph.output or not model.opset_import:
         raise RequestError("not an ONNX model, or one that was cut short; export it again")
     return model
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise RequestError(f"the model has {size:,} bytes, past the limit of {MAX_FILE_BYTES:,}; use a smaller model")

@@ -7,15 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from tinyq.errors import RequestError
+from tinyq.formats import tflite_slots as slots
+from tinyq.formats.model_file import (
+    MAX_FILE_BYTES,
+    MAX_OPERATORS,
+    MAX_TENSORS,
+    check_limit,
+    naming_model,
+    refuse_lfs_pointer,
+)
 from tinyq.formats.tflite_array import byte_arrays
 from tinyq.formats.tflite_custom import CUSTOM_OPTIONS, custom_options
 from tinyq.formats.tflite_flatbuffer import DamagedModel, Flatbuffer, Table
 from tinyq.formats.tflite_schema import OPERATOR_NAMES, OPTIONS, OPTIONS_NAMES, TYPE_NAMES, Field
 from tinyq.graph import Array, Shape
 
-MAX_FILE_BYTES = 64 << 20
-MAX_OPERATORS = 10_000
-MAX_TENSORS = 100_000
 _C_BYTES_PER_BYTE = 7  # "0x00, " and a share of the line's indent
 _IDENTIFIER = b"TFL3"
 _BLOCKWISE = 2  # among the kinds of QuantizationDetails
@@ -111,40 +117,33 @@ class ModelFile:
 
 def read_model_file(path: str | os.PathLike[str]) -> bytes:
     """The flatbuffer in a .tflite file, or in the C array of one."""
-    try:
-        with Path(path).open("rb") as stream:
-            head = stream.read(8)
-            limit = MAX_FILE_BYTES * (1 if _is_model(head) else _C_BYTES_PER_BYTE)
-            size = os.fstat(stream.fileno()).st_size
-            _check_limit("bytes", size, limit)
-            data = head + stream.read(size or MAX_FILE_BYTES)  # a pipe has no size
+    with naming_model(path), Path(path).open("rb") as stream:
+        head, size = stream.read(8), os.fstat(stream.fileno()).st_size
+        check_limit("bytes", size, MAX_FILE_BYTES * (1 if _is_model(head) else _C_BYTES_PER_BYTE))
+        data = head + stream.read(size or MAX_FILE_BYTES)  # a pipe has no size
         if not _is_model(data):
             data, *others = byte_arrays(data, _IDENTIFIER) or [data]
             if others:
                 raise RequestError(f"it holds {len(others) + 1} models; keep one array in the file")
         _check_header(data)
-    except OSError as error:
-        raise RequestError(f"cannot read the model {path}: {error.strerror}") from error
-    except RequestError as error:
-        raise RequestError(f"{path}: {error}") from None
     return data
 
 
 def parse_model(data: bytes) -> ModelFile:
     _check_header(data)
     root = Flatbuffer(data).root()
-    if (version := root.scalar(0, "I")) != 3:
+    if (version := root.scalar(slots.Model.version, "I")) != 3:
         raise DamagedModel(f"its schema version is {version}, not 3")
-    _check_limit("subgraphs", root.extent(2, 4)[1], MAX_OPERATORS)
-    _check_limit("operator codes", root.extent(1, 4)[1], MAX_OPERATORS)
-    _check_limit("buffers", root.extent(4, 4)[1], 2 * MAX_TENSORS)
-    subgraphs = root.tables(2)
+    check_limit("subgraphs", root.count(slots.Model.subgraphs), MAX_OPERATORS)
+    check_limit("operator codes", root.count(slots.Model.operator_codes), MAX_OPERATORS)
+    check_limit("buffers", root.count(slots.Model.buffers), 2 * MAX_TENSORS)
+    subgraphs = root.tables(slots.Model.subgraphs)
     if not subgraphs:
         raise DamagedModel("it has no graph")
-    _check_limit("tensors", sum(table.extent(0, 4)[1] for table in subgraphs), MAX_TENSORS)
-    _check_limit("operators", sum(table.extent(3, 4)[1] for table in subgraphs), MAX_OPERATORS)
-    codes = [_operator_code(table) for table in root.tables(1)]
-    buffers = root.tables(4)
+    check_limit("tensors", sum(table.count(slots.Subgraph.tensors) for table in subgraphs), MAX_TENSORS)
+    check_limit("operators", sum(table.count(slots.Subgraph.operators) for table in subgraphs), MAX_OPERATORS)
+    codes = [_operator_code(table) for table in root.tables(slots.Model.operator_codes)]
+    buffers = root.tables(slots.Model.buffers)
     palettes = _palettes(root, buffers)
     return ModelFile(tuple(_subgraph(table, codes, buffers, palettes.get(i, {})) for i, table in enumerate(subgraphs)))
 
@@ -154,20 +153,14 @@ def _is_model(data: bytes) -> bool:
 
 
 def _check_header(data: bytes) -> None:
-    if data.startswith(b"version https://git-lfs"):
-        raise RequestError("this is a Git LFS pointer, not the model; fetch the model with `git lfs pull`")
+    refuse_lfs_pointer(data)
     if not _is_model(data):
         cause = "the file is empty" if not data else "it lacks the identifier TFL3"
         raise RequestError(
             f"not a TFLite model: {cause}. Give a .tflite file, the C array that `xxd -i` makes of one (as UTF-8), "
             "or an ONNX file whose name ends in .onnx"
         )
-    _check_limit("bytes", len(data), MAX_FILE_BYTES)
-
-
-def _check_limit(what: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise RequestError(f"the model has {count:,} {what}, past the limit of {limit:,}; use a smaller model")
+    check_limit("bytes", len(data), MAX_FILE_BYTES)
 
 
 def _check_index(what: str, index: int, count: int, lowest: int = 0) -> int:
@@ -178,85 +171,98 @@ def _check_index(what: str, index: int, count: int, lowest: int = 0) -> int:
 
 def _operator_code(table: Table) -> tuple[str, str, int]:
     # Old files fill only the first, one-byte field; some tools fill only the last.
-    number = max(table.scalar(0, "b"), table.scalar(3, "i"))
-    return OPERATOR_NAMES.get(number, f"OPERATOR_{number}"), table.text(1), table.scalar(2, "i", 1)
+    number = max(table.scalar(slots.Code.deprecated_builtin_code, "b"), table.scalar(slots.Code.builtin_code, "i"))
+    name = OPERATOR_NAMES.get(number, f"OPERATOR_{number}")
+    return name, table.text(slots.Code.custom_code), table.scalar(slots.Code.version, "i", 1)
 
 
 def _subgraph(
     table: Table, codes: list[tuple[str, str, int]], buffers: list[Table], palettes: dict[int, Palette]
 ) -> Subgraph:
-    tensors = tuple(_tensor(tensor, buffers, palettes.get(i)) for i, tensor in enumerate(table.tables(0)))
+    entries = table.tables(slots.Subgraph.tensors)
+    tensors = tuple(_tensor(entry, buffers, palettes.get(i)) for i, entry in enumerate(entries))
 
     def indices(owner: Table, slot: int, lowest: int = 0) -> tuple[int, ...]:
         return tuple(_check_index("tensor", index, len(tensors), lowest) for index in owner.integers(slot))
 
     def operator(own: Table) -> FileOperator:
-        code = codes[_check_index("operator code", own.scalar(0, "I"), len(codes))]
-        operands = indices(own, 1, lowest=-1), indices(own, 2), indices(own, 8, lowest=-1)
-        custom = own.vector(5, "B").tobytes()
-        if code[0] == "CUSTOM" and code[1] in CUSTOM_OPTIONS:
-            return FileOperator(code[1], *code[1:], *operands, custom_options(code[1], custom))
-        return FileOperator(*code, *operands, _options(code[0], own))
+        slot = slots.Operator
+        kind, name, version = codes[_check_index("operator code", own.scalar(slot.opcode_index, "I"), len(codes))]
+        operands = indices(own, slot.inputs, -1), indices(own, slot.outputs), indices(own, slot.intermediates, -1)
+        custom = own.vector(slot.custom_options, "B").tobytes()
+        if kind == "CUSTOM" and name in CUSTOM_OPTIONS:
+            return FileOperator(name, name, version, *operands, custom_options(name, custom))
+        return FileOperator(kind, name, version, *operands, _options(kind, own))
 
-    return Subgraph(tensors, tuple(map(operator, table.tables(3))), indices(table, 1), indices(table, 2))
+    operators = tuple(map(operator, table.tables(slots.Subgraph.operators)))
+    return Subgraph(tensors, operators, indices(table, slots.Subgraph.inputs), indices(table, slots.Subgraph.outputs))
 
 
 def _buffer(buffers: list[Table], index: int) -> tuple[int, memoryview]:
     """Its offset in the file, and its bytes."""
     table = buffers[_check_index("buffer", index, len(buffers))]
-    start, size = table.scalar(1, "Q"), table.scalar(2, "Q")
+    start, size = table.scalar(slots.Buffer.offset, "Q"), table.scalar(slots.Buffer.size, "Q")
     if start <= 1:  # otherwise the data follows the flatbuffer
-        start, size = table.extent(0, 1)
+        start, size = table.extent(slots.Buffer.data, 1)
     table.file.check(start, size)
     return start, memoryview(table.file.data)[start : start + size]
 
 
 def _palettes(root: Table, buffers: list[Table]) -> dict[int, dict[int, Palette]]:
     """The compressed tensors, by subgraph and index."""
-    entry = next((entry for entry in root.tables(6) if entry.text(0) == "COMPRESSION_METADATA"), None)
+    entries = root.tables(slots.Model.metadata)
+    entry = next((entry for entry in entries if entry.text(slots.Metadata.key) == "COMPRESSION_METADATA"), None)
     if entry is None:
         return {}
-    metadata = Flatbuffer(bytes(_buffer(buffers, entry.scalar(1, "I"))[1])).root()
-    if (version := metadata.scalar(0, "I", 1)) > 1:
+    metadata = Flatbuffer(bytes(_buffer(buffers, entry.scalar(slots.Metadata.buffer, "I"))[1])).root()
+    if (version := metadata.scalar(slots.Compression.version, "I", 1)) > 1:
         raise RequestError(f"its weights are compressed by scheme {version}, and tinyq reads 1; give the plain model")
-    return {
-        index: {t.scalar(0, "i"): Palette(t.scalar(2, "B"), _buffer(buffers, t.scalar(1, "I"))[1]) for t in g.tables(0)}
-        for index, g in enumerate(metadata.tables(1))
-    }
+    found: dict[int, dict[int, Palette]] = {}
+    for index, subgraph in enumerate(metadata.tables(slots.Compression.subgraphs)):
+        for own in subgraph.tables(0):  # its only field
+            _, values = _buffer(buffers, own.scalar(slots.Palette.values, "I"))
+            palette = Palette(own.scalar(slots.Palette.bits, "B"), values)
+            found.setdefault(index, {})[own.scalar(slots.Palette.tensor, "i")] = palette
+    return found
 
 
 def _sparsity(table: Table) -> Sparsity:
     def indices(level: Table, slot: int) -> Array | None:
-        code, vector = _INDEX_CODES.get(level.scalar(slot, "B")), level.table(slot + 1)
-        return vector.vector(0, code).astype(int) if level.scalar(0, "b") and code and vector else None
+        """Of a union, whose kind is in the slot before it."""
+        code, vector = _INDEX_CODES.get(level.scalar(slot - 1, "B")), level.table(slot)
+        is_sparse = level.scalar(slots.Level.is_sparse, "b")
+        return vector.vector(0, code).astype(int) if is_sparse and code and vector else None
 
-    levels = (Level(level.scalar(1, "i"), indices(level, 2), indices(level, 4)) for level in table.tables(2))
-    return Sparsity(table.integers(0), table.integers(1), tuple(levels))
+    levels = tuple(
+        Level(own.scalar(slots.Level.size, "i"), indices(own, slots.Level.segments), indices(own, slots.Level.indices))
+        for own in table.tables(slots.Sparsity.levels)
+    )
+    return Sparsity(table.integers(slots.Sparsity.order), table.integers(slots.Sparsity.block_map), levels)
 
 
 def _tensor(table: Table, buffers: list[Table], palette: Palette | None) -> FileTensor:
-    start, data = _buffer(buffers, table.scalar(2, "I")) if buffers else (0, memoryview(b""))
-    number = table.scalar(1, "b")
+    start, data = _buffer(buffers, table.scalar(slots.Tensor.buffer, "I")) if buffers else (0, memoryview(b""))
+    number = table.scalar(slots.Tensor.type, "b")
     quantization: dict[str, Any] = {}
-    if own := table.table(4):
+    if own := table.table(slots.Tensor.quantization):
         quantization = {
-            "scales": tuple(own.vector(2, "f").tolist()),
-            "zero_points": tuple(own.vector(3, "q").tolist()),
-            "quantized_dimension": own.scalar(6, "i"),
+            "scales": tuple(own.vector(slots.Scaling.scale, "f").tolist()),
+            "zero_points": tuple(own.vector(slots.Scaling.zero_point, "q").tolist()),
+            "quantized_dimension": own.scalar(slots.Scaling.quantized_dimension, "i"),
         }
-        kind, details = own.scalar(4, "B"), own.table(5)
+        kind, details = own.scalar(slots.Scaling.details_type, "B"), own.table(slots.Scaling.details)
         if kind == _BLOCKWISE and details:
             quantization["blocks"] = Blocks(*(details.scalar(slot, "i") for slot in range(3)))
         quantization["has_unknown_scales"] = kind > _BLOCKWISE
     return FileTensor(
-        name=table.text(3),
+        name=table.text(slots.Tensor.label),
         type=TYPE_NAMES.get(number, f"type {number}"),
-        shape=table.integers(0),
-        is_dynamic=-1 in table.integers(7),
-        is_variable=table.scalar(5, "?", False),
+        shape=table.integers(slots.Tensor.shape),
+        is_dynamic=-1 in table.integers(slots.Tensor.shape_signature),
+        is_variable=table.scalar(slots.Tensor.is_variable, "?", False),
         data=data,
         data_offset=start,
-        sparsity=_sparsity(sparse) if (sparse := table.table(6)) else None,
+        sparsity=_sparsity(sparse) if (sparse := table.table(slots.Tensor.sparsity)) else None,
         palette=palette,
         **quantization,
     )
@@ -264,7 +270,8 @@ def _tensor(table: Table, buffers: list[Table], palette: Palette | None) -> File
 
 def _options(kind: str, operator: Table) -> dict[str, Any]:
     name, fields = OPTIONS.get(kind, ("", ()))
-    table = operator.table(4) if OPTIONS_NAMES.get(operator.scalar(3, "B")) == name else None
+    found = OPTIONS_NAMES.get(operator.scalar(slots.Operator.options_type, "B"))
+    table = operator.table(slots.Operator.options) if found == name else None
     return {field.name: _option(table, slot, field) for slot, field in enumerate(fields) if field.name}
 
 

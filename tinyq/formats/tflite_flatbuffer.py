@@ -75,6 +75,10 @@ class Table:
         self.file.check(start + 4, count * item_bytes)
         return start + 4, count
 
+    def count(self, slot: int) -> int:
+        """Of a vector of tables, without reading them."""
+        return self.extent(slot, 4)[1]
+
     def vector(self, slot: int, code: str) -> Array:
         dtype = np.dtype("<" + code)
         start, count = self.extent(slot, dtype.itemsize)

@@ -1,9 +1,11 @@
 """Fixed-point arithmetic on int32 expressions: scaling, and the functions behind softmax, logistic and tanh.
 
 Qm.n has m integer bits and n = 31 - m fractional ones. The steps, and so the roundings, are those of gemmlowp.
+A function that takes `bits` also works in an int16, where m + n is 15.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -51,45 +53,53 @@ def scale_fixed(x: Expr, multiplier: int, exponent: int) -> Expr:
     )
 
 
-def _fixed(value: float, integer_bits: int = 0) -> int:
-    return round(value * 2 ** (31 - integer_bits))
+def fixed(value: float, integer_bits: int = 0, bits: int = 31) -> int:
+    return round(value * 2 ** (bits - integer_bits))
+
+
+def _times(x: Expr, y: Operand, bits: int) -> Expr:
+    return doubling_high_multiply(x, y) if bits == 31 else (x * y + (1 << bits - 1)) >> bits
 
 
 def saturating_shift_left(x: Expr, shift: Expr | int) -> Expr:
     return clamp(widened(x) << (widened(shift) if isinstance(shift, Expr) else shift), -(2**31), ONE).cast(np.int32)
 
 
-def _exp_in_last_quarter(x: Expr) -> Expr:
-    """exp(x) for a Q0.31 in [-1/4, 0): four terms of the series around -1/8."""
-    x = x + _fixed(1 / 8)
-    square = doubling_high_multiply(x, x)
-    cube = doubling_high_multiply(square, x)
-    fourth = doubling_high_multiply(square, square)
-    higher_terms = rounding_shift(doubling_high_multiply(rounding_shift(fourth, 2) + cube, _fixed(1 / 3)) + square, 1)
-    centre = _fixed(math.exp(-1 / 8))
-    return doubling_high_multiply(x + higher_terms, centre) + centre
+def _exp_in_last_quarter(x: Expr, bits: int) -> Expr:
+    """exp(x) for a fraction in [-1/4, 0): four terms of the series around -1/8."""
+    times, third, centre = partial(_times, bits=bits), fixed(1 / 3, 0, bits), fixed(math.exp(-1 / 8), 0, bits)
+    x = x + fixed(1 / 8, 0, bits)
+    square = times(x, x)
+    higher_terms = rounding_shift(times(rounding_shift(times(square, square), 2) + times(square, x), third) + square, 1)
+    result = times(x + higher_terms, centre) + centre
+    return result if bits == 31 else minimum(result, 2**bits - 1)
+
+
+def exp_below_zero(x: Expr, integer_bits: int, bits: int) -> Expr:
+    """exp(x) as a fraction: that of x's last quarter, times a constant for each bit of its whole quarters."""
+    fraction_bits = bits - integer_bits
+    quarter = 1 << fraction_bits - 2
+    last_quarter = (x & quarter - 1) - quarter
+    result = _exp_in_last_quarter(last_quarter << integer_bits, bits)
+    quarters = last_quarter - x
+    for power in range(-2, integer_bits):
+        scaled = _times(result, fixed(math.exp(-(2.0**power)), 0, bits), bits)
+        result = select((quarters & 1 << fraction_bits + power).equals(0), result, scaled)
+    return result
 
 
 def exp_of_negative(x: Expr, integer_bits: int) -> Expr:
     """exp(x) as Q0.31, for an x of up to 5 integer bits that is not positive."""
-    fraction_bits = 31 - integer_bits
-    quarter = 1 << fraction_bits - 2
-    last_quarter = (x & quarter - 1) - quarter
-    result = _exp_in_last_quarter(last_quarter << integer_bits)
-    quarters = last_quarter - x
-    for power in range(-2, integer_bits):
-        scaled = doubling_high_multiply(result, _fixed(math.exp(-(2.0**power))))
-        result = select((quarters & 1 << fraction_bits + power).equals(0), result, scaled)
-    return select(x.equals(0), literal(ONE, np.int32), result)
+    return select(x.equals(0), literal(ONE, np.int32), exp_below_zero(x, integer_bits, 31))
 
 
-def two_over_one_plus(x: Expr) -> Expr:
-    """2 / (1 + x) as Q2.29, for Q0.31 in [0, 1): three steps of Newton's method."""
-    half_denominator = (x >> 1) + (1 << 30)
-    estimate = doubling_high_multiply(half_denominator, _fixed(-32 / 17, 2)) + _fixed(48 / 17, 2)
+def two_over_one_plus(x: Expr, bits: int = 31) -> Expr:
+    """2 / (1 + x) with 2 integer bits, for a fraction in [0, 1): three steps of Newton's method."""
+    half_denominator = (x >> 1) + (1 << bits - 1)
+    estimate = _times(half_denominator, fixed(-32 / 17, 2, bits), bits) + fixed(48 / 17, 2, bits)
     for _ in range(3):
-        error = _fixed(1, 2) - doubling_high_multiply(half_denominator, estimate)
-        estimate = estimate + (doubling_high_multiply(estimate, error) << 2)
+        error = fixed(1, 2, bits) - _times(half_denominator, estimate, bits)
+        estimate = estimate + (_times(estimate, error, bits) << 2)
     return estimate
 
 
@@ -107,32 +117,32 @@ def inverse_square_root(x: Expr) -> tuple[Expr, Expr]:
     bounded = clamp(x, 2, (1 << 29) - 1)
     pairs = (leading_zeros(bounded) - 1 >> 1) - 1
     half = bounded << pairs * 2 >> 2
-    estimate = literal(_fixed(1, 3), np.int32)
+    estimate = literal(fixed(1, 3), np.int32)
     for _ in range(5):
         cube = saturating_shift_left(doubling_high_multiply(doubling_high_multiply(estimate, estimate), estimate), 6)
-        step = doubling_high_multiply(estimate, _fixed(1.5, 3)) - doubling_high_multiply(half, cube)
+        step = doubling_high_multiply(estimate, fixed(1.5, 3)) - doubling_high_multiply(half, cube)
         estimate = saturating_shift_left(step, 3)
-    factor = doubling_high_multiply(estimate, _fixed(math.sqrt(0.5))) << maximum(pairs - 11, 0)
+    factor = doubling_high_multiply(estimate, fixed(math.sqrt(0.5))) << maximum(pairs - 11, 0)
     return select(x < 2, ONE, factor), maximum(11 - pairs, 0)
 
 
 def log_of_sum(x: Expr) -> Expr:
     """log(x) as Q5.26, for a Q12.19 of at least 1: a power of sqrt(2), and a rational function of the rest."""
-    root_half, fourth_root = _fixed(math.sqrt(0.5)), 2**0.25
-    quarter = _fixed(1 / 4, 6)
+    root_half, fourth_root = fixed(math.sqrt(0.5)), 2**0.25
+    quarter = fixed(1 / 4, 6)
     headroom_a = leading_zeros(x) - 1 & 31
     headroom_b = leading_zeros(doubling_high_multiply(x, root_half)) - 1 & 31
     rest_a = saturating_shift_left(doubling_high_multiply(saturating_shift_left(x, headroom_a), root_half), 1)
     rest = minimum(rest_a, saturating_shift_left(x, headroom_b))
     power = maximum((11 - headroom_a << 25) + quarter, (12 - headroom_b << 25) - quarter)
 
-    centre = _fixed(1 / fourth_root)
+    centre = fixed(1 / fourth_root)
     middle = (rest.cast(np.int64) + centre + 1 >> 1).cast(np.int32)
     step = (rest - centre) * 2
     square = doubling_high_multiply(step, step)
-    cubic = doubling_high_multiply(doubling_high_multiply(step, square), _fixed(11 / 240 * fourth_root))
+    cubic = doubling_high_multiply(doubling_high_multiply(step, square), fixed(11 / 240 * fourth_root))
     numerator = doubling_high_multiply(step, rest) + cubic
-    inner = step + doubling_high_multiply(square, _fixed(fourth_root / 20)) + _fixed(2 / fourth_root - fourth_root)
-    denominator = doubling_high_multiply(middle, inner) + doubling_high_multiply(step, _fixed(fourth_root / 4))
+    inner = step + doubling_high_multiply(square, fixed(fourth_root / 20)) + fixed(2 / fourth_root - fourth_root)
+    denominator = doubling_high_multiply(middle, inner) + doubling_high_multiply(step, fixed(fourth_root / 4))
     fraction = doubling_high_multiply(rounding_shift(numerator, 6), one_over_one_plus(denominator))
-    return saturating_shift_left(doubling_high_multiply(power, _fixed(math.log(2))) + fraction, 1)
+    return saturating_shift_left(doubling_high_multiply(power, fixed(math.log(2))) + fraction, 1)

@@ -257,6 +257,14 @@ def sort_key(x: Expr) -> Expr:
     return select(is_nan(x), -(2**31), select(_bits(x) >= _SIGN, 0 - size, size))
 
 
+def inverse_root(x: Expr, steps: int) -> Expr:
+    """Roughly 1 / sqrt(x), with no division or float64: a guess from the bits, and so many of Newton's steps."""
+    root = (0x5F3759DF - (_bits(x) >> 1)).reinterpret(np.float32)
+    for _ in range(steps):
+        root = root * (1.5 - x * root * root * 0.5)
+    return root
+
+
 def sqrt(x: Expr) -> Expr:
     """Correctly rounded: halving the exponent is within 7%, and each of Newton's steps squares the error."""
     wide = minimum(_bits(absolute(x)), INFINITY_BITS - 1).reinterpret(np.float32).cast(np.float64)

@@ -20,9 +20,9 @@ class Imported:
     warnings: tuple[str, ...] = ()
 
 
-def printable(name: str) -> str:
-    """A name from a file, without the control characters that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else "?" for letter in name[:_LONGEST_NAME])
+def printable(name: str | bytes) -> str:
+    """A name from a file, without the control characters that a terminal would obey. Bad UTF-8 comes as bytes."""
+    return "".join(letter if letter.isprintable() else "?" for letter in str(name)[:_LONGEST_NAME])
 
 
 def require_layer(index: int, count: int) -> None:

@@ -30,6 +30,8 @@ SELECTIONS = frozenset({
     "SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND", "REVERSE_V2", "BROADCAST_TO", "TILE",
 })  # fmt: skip
 
+BELOW_ALL = -1e38  # padding under this stands for minus infinity, as before a max pool
+
 
 @dataclass(frozen=True, eq=False)
 class Step:

@@ -9,13 +9,7 @@ from tinyq.graph import Array, Tensor, constant
 from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, Refusal, require
 from tinyq.layers.builder import Builder, Output, zero_value
 from tinyq.layers.products import multiply_matrices, scaled_total
-from tinyq.layers.scaling import (
-    activation_range,
-    checked_multiplier,
-    float_range,
-    require_symmetric,
-    scale_and_zero,
-)
+from tinyq.layers.scaling import activation_range, checked_multiplier, float_range, require_symmetric, scale_and_zero
 from tinyq.layers.windows import Sliding, emit_for_each_image, require_image, sliding_window
 from tinyq.ops.convolution import Convolution, Depthwise
 from tinyq.ops.float_filter import FloatFilter

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinyq.formula.expression import Expr
+from tinyq.formula.float_math import inverse_root
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import require
 from tinyq.layers.builder import Builder, Output, check_shape
@@ -43,9 +44,7 @@ def magnitude(b: Builder, real: Tensor, imaginary: Tensor, wanted: Output) -> Te
 
     def length(x: Expr, y: Expr) -> Expr:
         square = x * x + y * y
-        inverse = (0x5F3759DF - (square.reinterpret(np.uint32) >> 1)).reinterpret(np.float32)
-        for _ in range(2):
-            inverse = inverse * (1.5 - square * inverse * inverse * 0.5)
+        inverse = inverse_root(square, 2)
         root = square * inverse
         return root + (square - root * root) * inverse * 0.5
 

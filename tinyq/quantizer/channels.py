@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tinyq.frontends.network import SELECTIONS, Step, floats
+from tinyq.frontends.network import BELOW_ALL, SELECTIONS, Step, floats
 from tinyq.graph import Array, Tensor
 from tinyq.quantizer.tracing import run_step
 
@@ -26,13 +26,13 @@ def carried(step: Step, marks: dict[Tensor, Array]) -> Array | None:
     Padding with zeros has the mark 0. A step that does more than pick or average values within a channel gives None.
     """
     constants = {tensor: tensor.data for tensor in step.inputs if tensor.data is not None and is_real(tensor)}
-    if not all(map(is_real, step.variables)) or any(own.any() and own.min() > -1e38 for own in constants.values()):
+    if not all(map(is_real, step.variables)) or any(own.any() and own.min() > BELOW_ALL for own in constants.values()):
         return None
     if step.kind in _ALONG_AXES:
         axes = np.ravel(np.asarray(step.inputs[1].data)) % len(step.source.shape)
         return None if len(step.source.shape) - 1 in axes else marks[step.source][None]
     if step.kind in _ALONG_PIXELS:
-        return marks[step.source][None] if step.options.get("activation", "NONE") in ("NONE", "RELU") else None
+        return marks[step.source][None] if step.activation in ("NONE", "RELU") else None
     if step.kind not in SELECTIONS:
         return None
     if constants:

@@ -88,5 +88,5 @@ def join_curves(network: Network, bits: int) -> Network:
 
 
 def _is_linear(step: Step) -> bool:
-    is_plain = step.kind in _LINEAR and step.options.get("activation", "NONE") == "NONE"
+    is_plain = step.kind in _LINEAR and step.activation == "NONE"
     return is_plain and any(tensor.is_constant for tensor in step.inputs)

@@ -11,9 +11,9 @@ import numpy as np
 from tinyq.frontends.network import FILTERS, Network, Step
 from tinyq.graph import Array, Tensor
 from tinyq.quantizer.channels import after_affine, before_affine, carried, channel_count, is_real, weight_matrices
+from tinyq.quantizer.disjoint_sets import DisjointSets
 from tinyq.quantizer.loops import turns
 from tinyq.quantizer.ranges import tail_length
-from tinyq.quantizer.sets import Sets
 from tinyq.quantizer.tracing import Values
 
 _PINNED = -1
@@ -25,7 +25,7 @@ _STRENGTH = 0.75  # at 1 all channels would be equally wide, and the weights tha
 
 def _passed_on(step: Step) -> list[Tensor]:
     """The inputs of an elementwise step whose gains its output has."""
-    if step.options.get("activation") == "RELU_N1_TO_1":
+    if step.activation == "RELU_N1_TO_1":
         return []
     if step.kind in ("RELU", "RELU6", "LEAKY_RELU", "PRELU"):
         return [step.source]
@@ -36,7 +36,7 @@ def _passed_on(step: Step) -> list[Tensor]:
 
 def _channel_sets(network: Network) -> dict[Tensor, Array]:
     """For each channel a number, which is the same for those that must have one gain, and 0 where that is 1."""
-    sets, marks, count = Sets[int](), dict[Tensor, Array](), 1
+    sets, marks, count = DisjointSets[int](), dict[Tensor, Array](), 1
     looped = {step for steps in turns(network) for step in steps}
     for tensor in (*network.inputs, *network.producers):
         marks[tensor] = np.arange(count, count := count + channel_count(tensor))
@@ -57,7 +57,7 @@ def _channel_sets(network: Network) -> dict[Tensor, Array]:
             groups, *_, depth = weight_matrices(step).shape
             if channel_count(step.source) != groups * depth:
                 pin(step.source)
-            if step.options.get("activation") == "RELU_N1_TO_1":
+            if step.activation == "RELU_N1_TO_1":
                 pin(step.output)
         elif passed := _passed_on(step):
             tie(own, *(marks[tensor] for tensor in passed))
@@ -89,7 +89,7 @@ def equalize(network: Network, values: Values) -> Network:
     room = np.full(max(own.max() for own in sets.values()) + 1, _MOST_ROOM)
     for tensor, own in sets.items():
         if own.any() and (step := network.producers[tensor]).kind != "PADV2":
-            ceiling = 6 if "RELU6" in (step.kind, step.options.get("activation")) else np.inf
+            ceiling = 6 if "RELU6" in (step.kind, step.activation) else np.inf
             np.minimum.at(room, own, _headroom(values[tensor], ceiling))
     gains = np.append(1, (room[1:] / _SPARE).clip(min=1) ** _STRENGTH)
 

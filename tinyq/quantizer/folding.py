@@ -18,10 +18,6 @@ _NEED_POSITIVE_GAIN = ("MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "PADV2")
 Edits = list[Step] | None  # steps to put in the place of those with the same outputs, or None if there is no way
 
 
-def _activation(step: Step) -> str:
-    return step.options.get("activation", "NONE")
-
-
 def _affine(step: Step) -> tuple[Array, Array] | None:
     """The gain and the offset of each channel, if the step applies one of them."""
     if step.kind not in ("ADD", "MUL") or not step.inputs[1].is_constant or not is_real(step.output):
@@ -43,9 +39,10 @@ class _Folder:
 
     def private_producer(self, tensor: Tensor) -> Step | None:
         step = self.steps.get(tensor)
-        return step if step and self.network.only_consumer(tensor) and _activation(step) == "NONE" else None
+        return step if step and self.network.only_consumer(tensor) and step.activation == "NONE" else None
 
     def backward(self, tensor: Tensor, gain: Array, offset: Array) -> Edits:
+        """Has the steps before the tensor give it times a gain plus an offset."""
         step = self.private_producer(tensor)
         if step and step.kind in FILTERS and step.inputs[2].size % len(gain) == 0:
             return [after_affine(step, gain, offset)]
@@ -64,6 +61,7 @@ class _Folder:
         return self.rectified(step.source, activation) if step and step.kind in _KEEP_ORDER else None
 
     def forward(self, tensor: Tensor, gain: Array, offset: Array) -> Edits:
+        """Has the steps that read the tensor apply the gain and the offset themselves."""
         found = [self.into(self.steps[step.output], tensor, gain, offset) for step in self.network.consumers[tensor]]
         if tensor in self.network.outputs or None in found:
             return None
@@ -81,7 +79,7 @@ class _Folder:
             return [replace(step, options={"beta": step.options["beta"] * float(gain[0])})]
         if is_factor and step.kind == "BATCH_MATMUL" and step.inputs.count(tensor) == 1:
             return self.forward(step.output, gain[:1], offset[:1])
-        if step.variables != [tensor] or _activation(step) != "NONE":
+        if step.variables != [tensor] or step.activation != "NONE":
             return None
         count = channel_count(tensor)
         marks = carried(step, {tensor: np.arange(count) % len(gain) + 1})
@@ -94,8 +92,9 @@ class _Folder:
         return self.forward(step.output, gain[row - 1], offset[row - 1])
 
     def apply(self, step: Step, edits: Edits, leaving: str = "NONE") -> None:
+        """Makes any edits, and leaves of the step only that activation."""
         if edits:
-            rest = replace(step, kind=leaving.replace("NONE", "RESHAPE"), inputs=step.inputs[:1], options={})
+            rest = replace(step, kind="RESHAPE" if leaving == "NONE" else leaving, inputs=step.inputs[:1], options={})
             self.steps |= {own.output: own for own in (*edits, rest)}
 
 
@@ -105,16 +104,14 @@ def _without_idle_reshapes(r: Recorder, step: Step) -> Tensor | None:
 
 def fold(network: Network) -> Network:
     repeats, kept = {step.output: len(steps) for steps in turns(network) for step in steps}, beginnings(network)
-    folder, tensors = (
-        _Folder(network, dict(network.producers), repeats),
-        [t for t in network.producers if t not in kept],
-    )
+    folder = _Folder(network, dict(network.producers), repeats)
+    tensors = [tensor for tensor in network.producers if tensor not in kept]
     for tensor in tensors:
         if affine := _affine(step := folder.steps[tensor]):
-            folder.apply(step, folder.backward(step.source, *affine), _activation(step))
+            folder.apply(step, folder.backward(step.source, *affine), step.activation)
         if (step := folder.steps[tensor]).kind in RECTIFIERS:
             folder.apply(step, folder.rectified(step.source, step.kind))
     for tensor in reversed(tensors):
-        if (affine := _affine(step := folder.steps[tensor])) and _activation(step) == "NONE":
+        if (affine := _affine(step := folder.steps[tensor])) and step.activation == "NONE":
             folder.apply(step, folder.forward(tensor, *affine))
     return network.with_steps(list(folder.steps.values())).rewritten(_without_idle_reshapes)

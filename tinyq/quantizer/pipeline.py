@@ -13,10 +13,11 @@ from tinyq.quantizer.channels import is_real
 from tinyq.quantizer.curves import join_curves
 from tinyq.quantizer.equalizing import equalize
 from tinyq.quantizer.folding import fold
-from tinyq.quantizer.integers import IntegerNetwork, takes_nibbles
+from tinyq.quantizer.integer_network import IntegerNetwork, takes_nibbles
 from tinyq.quantizer.ranges import choose_scales
+from tinyq.quantizer.sensitivity import sensitivities
 from tinyq.quantizer.spelling import dense_as_convolution, respell
-from tinyq.quantizer.tracing import Values, sensitivities, trace
+from tinyq.quantizer.tracing import Values, trace
 from tinyq.quantizer.widths import assign_widths, require_integer_forms
 
 

@@ -16,9 +16,9 @@ from tinyq.layers.scaling import activation_bounds, float32
 from tinyq.ops.elementwise import Map
 from tinyq.quantizer.channels import channel_count
 from tinyq.quantizer.curves import map_node
+from tinyq.quantizer.disjoint_sets import DisjointSets
 from tinyq.quantizer.loops import turns
 from tinyq.quantizer.operators import FIXED_SCALES, KEEP_SCALE
-from tinyq.quantizer.sets import Sets
 from tinyq.quantizer.tracing import Values
 from tinyq.quantizer.widths import FLOAT, Widths
 
@@ -146,7 +146,7 @@ def _best(network: Network, tensors: Sequence[Tensor], bits: int, values: Values
     if bits == 8 and (exact := _lattice([values[tensor] for tensor in last] + tables)):
         return _Range(*exact, bits, 0, exact)
     uses = [_use(network, tensor, values, gradients) for tensor in last]
-    ceiling = max(activation_bounds(s.options.get("activation", "NONE"))[1] for s in steps if _starts(s, tensors))
+    ceiling = max(activation_bounds(s.activation)[1] for s in steps if _starts(s, tensors))
     (lows, low_losses), (highs, high_losses) = _side(uses, -1, np.inf), _side(uses, 1, ceiling)
     power = sum(float(np.square(gradients[t][values[t] != 0], dtype=float).sum()) for t in last)
     steps_of = np.add.outer(lows, highs) / 255 if bits == 8 else np.maximum.outer(lows, highs) / 32767
@@ -171,7 +171,7 @@ def choose_scales(
     network: Network, widths: Widths, values: Values, gradients: Values, advance: Callable[[float], None]
 ) -> dict[Tensor, Quantization]:
     """Steps that pass values on keep their scale, and so do all turns of a loop, where the operators allow."""
-    sets, steps = Sets[Tensor](), [step for step in network.steps if widths.get(step.output, FLOAT) != FLOAT]
+    sets, steps = DisjointSets[Tensor](), [step for step in network.steps if widths.get(step.output, FLOAT) != FLOAT]
     for step in (step for step in steps if step.kind in KEEP_SCALE):
         sets.join([*(tensor for tensor in step.variables if tensor in widths), step.output])
     dictated = {sets.root(s.output): own for s in steps if (own := FIXED_SCALES.get((s.kind, widths[s.output])))}

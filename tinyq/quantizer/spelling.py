@@ -61,7 +61,7 @@ def _product(r: Recorder, step: Step) -> Tensor | None:
     if step.kind == "FULLY_CONNECTED" and not (weights.is_constant and step.inputs[2].is_constant):
         rows = r.reshape(x, (x.size // weights.shape[1], weights.shape[1]))
         product = r.add("BATCH_MATMUL", [rows, weights], (rows.shape[0], weights.shape[0]), adj_y=True)
-        return r.map("ADD", product, step.inputs[2], activation=step.options.get("activation", "NONE"))
+        return r.map("ADD", product, step.inputs[2], activation=step.activation)
     if step.kind == "BATCH_MATMUL" and weights.data is not None and not step.options.get("adj_x"):
         matrix = weights.data.reshape(-1, weights.shape[-1])
         if matrix.shape == weights.shape[-2:]:
@@ -73,7 +73,7 @@ def _average(r: Recorder, step: Step) -> Tensor | None:
     """Averages span less than their inputs. A pool must keep its input's scale, but a mean or a filter need not."""
     x, options = step.source, dict(step.options)
     window, channels = (options.pop("filter_h"), options.pop("filter_w")), x.shape[3]
-    if window == x.shape[1:3] and step.output.size == channels and options.get("activation", "NONE") == "NONE":
+    if window == x.shape[1:3] and step.output.size == channels and step.activation == "NONE":
         return _mean(r, x, [1, 2])
     if options["padding"] != "VALID" or math.prod(window) > _MOST_AVERAGED:
         return None
@@ -100,9 +100,8 @@ def _chosen_index(r: Recorder, flags: Tensor, if_true: Tensor, if_false: Tensor)
 def _joined(r: Recorder, parts: Sequence[Tensor], axis: int) -> Tensor:
     if len(parts) <= MOST_JOINED:
         return r.concatenate(parts, axis)
-    return _joined(
-        r, [r.concatenate(parts[i : i + MOST_JOINED], axis) for i in range(0, len(parts), MOST_JOINED)], axis
-    )
+    groups = [r.concatenate(parts[i : i + MOST_JOINED], axis) for i in range(0, len(parts), MOST_JOINED)]
+    return _joined(r, groups, axis)
 
 
 def _restated(r: Recorder, step: Step, bits: int) -> Tensor | None:
@@ -180,9 +179,9 @@ def dense_as_convolution(r: Recorder, step: Step) -> Tensor | None:
     if step.kind != "FULLY_CONNECTED":
         return None
     (source, weights, bias), (units, depth) = step.inputs, step.inputs[1].shape
-    rows, activation = source.size // depth, step.options.get("activation", "NONE")
+    rows = source.size // depth
     inputs = [r.reshape(source, (1, rows, 1, depth)), r.reshape(weights, (units, 1, 1, depth)), bias]
     result = r.add(
-        "CONV_2D", inputs, (1, rows, 1, units), activation=activation, padding="VALID", stride_h=1, stride_w=1
+        "CONV_2D", inputs, (1, rows, 1, units), activation=step.activation, padding="VALID", stride_h=1, stride_w=1
     )
     return r.reshape(result, step.output.shape)

@@ -6,9 +6,9 @@ from tinyq.frontends.network import FILTERS, Network, Recorder, Step
 from tinyq.graph import Tensor
 from tinyq.layers.blockers import REPLACE_LAYER, Blocker, UnsupportedModel
 from tinyq.quantizer.channels import is_real
+from tinyq.quantizer.disjoint_sets import DisjointSets
 from tinyq.quantizer.loops import turns
 from tinyq.quantizer.operators import FIXED_SCALES, INTEGER_OPERATORS, KEEP_SCALE
-from tinyq.quantizer.sets import Sets
 
 FLOAT = 32
 Widths = dict[Tensor, int]  # of the real tensors, in bits
@@ -37,7 +37,7 @@ def require_integer_forms(network: Network) -> None:
 
 def _normalizations(network: Network) -> set[Step]:
     """The arithmetic around each RSQRT, as far as the filters. A variance needs more than 8 bits."""
-    sets, steps = Sets[Tensor](), [step for step in network.steps if step.kind in _STATISTICS]
+    sets, steps = DisjointSets[Tensor](), [step for step in network.steps if step.kind in _STATISTICS]
     members = {step.output for step in steps}
     for step in steps:
         sets.join([step.output, *(tensor for tensor in step.variables if tensor in members)])
@@ -51,7 +51,7 @@ def _memories(network: Network) -> set[Step]:
     after: dict[Step, set[Step]] = {role: set() for role in first.values()}
     for step, role in first.items():
         after[role].update(first[own] for own in network.consumers[step.output] if own in first)
-    for between in after:
+    for between in after:  # Warshall's transitive closure; a step that then comes after itself is on a cycle
         for reached in (reached for reached in after.values() if between in reached):
             reached |= after[between]
     return {step for step, role in first.items() if role in after[role]}
@@ -75,7 +75,8 @@ def assign_widths(network: Network, bits: int) -> tuple[Network, Widths]:
         return copies[tensor, width] if widths[tensor] != width or frees_scale else tensor
 
     def rule(r: Recorder, step: Step) -> Tensor:
-        width, given = 16 if network.producers[step.output] in wide else bits, [*map(widths.get, step.variables)]
+        width = 16 if network.producers[step.output] in wide else bits
+        given = [widths.get(tensor) for tensor in step.variables]
         if step.kind in KEEP_SCALE and FLOAT not in given:
             width = min(width, max(filter(None, given), default=width))
         width = FLOAT if _is_exact(step) else min(width, max(INTEGER_OPERATORS.get(step.kind, (width,))))

@@ -10,13 +10,13 @@ from tinyq.formats.scheme import Scheme
 from tinyq.formula.expression import Expr
 from tinyq.graph import Graph, Node, Tensor, constant
 from tinyq.layers.builder import Builder
-from tinyq.ops.convolution import Depthwise
+from tinyq.layers.scaling import real_value
 from tinyq.ops.fpreq import masked
 from tinyq.ops.training.backward import FilterGradient
 from tinyq.ops.training.descent import Descent, mixed
 from tinyq.training.channels import join_channels, take_channels
 from tinyq.training.forward import Saved, float_filter, masked_node, quantized_filter
-from tinyq.training.gradients import Gradient, input_gradient, like, passes_gradient, real
+from tinyq.training.gradients import Gradient, gradient_like, input_gradient, passes_gradient
 from tinyq.training.losses import add_loss
 from tinyq.training.parameters import Parameters, clipping_for, split_parameters
 from tinyq.training.trainee import Trainee, is_trainable
@@ -118,7 +118,7 @@ class _TrainingStep:
                 self.saved[node] = masked_node(b, node)
             else:
                 b.nodes.append(node)
-        return b.map(lambda q: real(q, stored), [stored], scores)
+        return b.map(lambda q: real_value(q, stored), [stored], scores)
 
     def _backward(self, node: Node, incoming: Gradient) -> None:
         if node in self.layers:
@@ -126,7 +126,7 @@ class _TrainingStep:
             return
         gradient = incoming.floats(self.b)
         if mask := self.saved[node].mask:
-            gradient = self.b.map(masked, [gradient, mask], like(self.b, gradient))
+            gradient = self.b.map(masked, [gradient, mask], gradient_like(self.b, gradient))
         for index, tensor in enumerate(node.inputs):
             if tensor in self.wanted:
                 self._accumulate(tensor, Gradient(input_gradient(self.b, node, index, gradient)))
@@ -144,14 +144,15 @@ class _TrainingStep:
 
         if layer.bias.is_state:
             descend(layer.bias_descent(clipping), layer.bias, gradient.values, multipliers)
-        by_channel = isinstance(node.op, Depthwise) and len(layer.parts) > 1
         pieces = []
         for part, image in zip(layer.parts, saved.part_inputs, strict=True):
-            channels = part.channels if by_channel else range(layer.bias.size)
+            channels = part.channels if layer.splits_outputs else range(layer.bias.size)
             if layer.passes_gradient or part.weights.is_state:
                 own = take_channels(b, gradient.values, channels, layer.bias.size)
             if layer.passes_gradient:
-                pieces.append(b.emit(FilterGradient(part.filter), [own, part.weights], like(b, image, np.int32)))
+                pieces.append(
+                    b.emit(FilterGradient(part.filter), [own, part.weights], gradient_like(b, image, np.int32))
+                )
             if part.weights.is_state:
                 own_multipliers = constant("multipliers", np.take(np.asarray(multipliers.data), channels))
                 descend(layer.weight_descent(part, clipping), part.weights, own, own_multipliers, image)
@@ -174,5 +175,5 @@ class _TrainingStep:
         """A tensor that several nodes read gets the sum of what each sends back."""
         if tensor in self.gradients:
             terms = [term.floats(self.b) for term in (gradient, self.gradients[tensor])]
-            gradient = Gradient(self.b.map(Expr.__add__, terms, like(self.b, tensor)))
+            gradient = Gradient(self.b.map(Expr.__add__, terms, gradient_like(self.b, tensor)))
         self.gradients[tensor] = gradient

@@ -6,6 +6,7 @@ import numpy as np
 
 from tinyq.formula import primitives
 from tinyq.formula.expression import Expr, Formula, clamp
+from tinyq.formula.facts import operands_of
 from tinyq.graph import Node, Tensor, constant
 from tinyq.integers import ceil_div
 from tinyq.layers.builder import Builder
@@ -69,13 +70,9 @@ def _bitmask(b: Builder, like: Tensor) -> Tensor:
 def _is_unclamped(formula: Formula) -> Expr | None:
     """Whether the formula's last clamp of an integer leaves it as it was."""
     for term in reversed(formula.terms):
-        if _applies(term, primitives.MINIMUM) and _applies(term.operands[0], primitives.MAXIMUM):
-            return term.equals(term.operands[0].operands[0])
+        if (upper := operands_of(term, primitives.MINIMUM)) and (lower := operands_of(upper[0], primitives.MAXIMUM)):
+            return term.equals(lower[0])
     return None
-
-
-def _applies(term: Expr, primitive: primitives.Primitive) -> bool:
-    return getattr(term, "primitive", None) is primitive
 
 
 def _accumulate(b: Builder, layer: Parameters) -> tuple[list[Tensor], tuple[Tensor, ...]]:
@@ -86,18 +83,17 @@ def _accumulate(b: Builder, layer: Parameters) -> tuple[list[Tensor], tuple[Tens
     node = layer.node
     assert isinstance(node.op, Filter)
     shape = node.output.shape
-    by_channel = isinstance(node.op, Depthwise) and len(layer.parts) > 1
     inputs = tuple(take_channels(b, node.inputs[0], part.channels, node.op.window.channels) for part in layer.parts)
     sums = []
     for part, image in zip(layer.parts, inputs, strict=True):
-        width = len(part.channels) if by_channel else layer.bias.size
+        width = len(part.channels) if layer.splits_outputs else layer.bias.size
         output = b.temporary("sums", (*shape[:-1], width), np.int32)
         if _stays_plain(layer, part):
             sums.append(b.emit(PlainFilter(part.filter), [image, part.weights], output))
         else:
             no_bias = constant("no_bias", np.zeros(width, np.int32))
             sums.append(b.emit(part.filter, [image, part.weights, no_bias], output))
-    if by_channel:
+    if layer.splits_outputs:
         sums = [join_channels(b, sums, [part.channels for part in layer.parts], shape)]
     return [*sums, layer.bias], inputs
 

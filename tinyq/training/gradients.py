@@ -14,8 +14,9 @@ from tinyq.formula import float_math
 from tinyq.formula.expression import Expr, Formula, literal, lookup, select
 from tinyq.graph import Node, Shape, Tensor, constant
 from tinyq.layers.builder import Builder
+from tinyq.layers.scaling import real_value
 from tinyq.ops.convolution import Depthwise
-from tinyq.ops.elementwise import Leak, Map, ScaledProduct, Slopes
+from tinyq.ops.elementwise import ALL_BYTES, Leak, Map, ScaledProduct, Slopes
 from tinyq.ops.movement import Concatenate, Pad, Reshape, Strided, c_order_strides
 from tinyq.ops.pooling import AveragePool, MaxPool
 from tinyq.ops.reduction import Maximum, Sum
@@ -24,7 +25,6 @@ from tinyq.ops.window import Axis, Window
 from tinyq.training.trainee import is_trainable
 
 _SMALLEST_SLOPE = 2.0**-30  # so that no gradient becomes subnormal
-_ALL_BYTES = np.arange(256, dtype=np.uint8).view(np.int8)
 _ONE = constant("one", np.ones(1, np.float32))
 Slope = Callable[[Expr], Expr]
 
@@ -55,13 +55,6 @@ def passes_gradient(node: Node) -> bool:
     return is_trainable(node) or type(op) in _RULES
 
 
-def real(stored: Expr, tensor: Tensor) -> Expr:
-    if tensor.dtype.kind == "f":
-        return stored
-    assert tensor.quantization
-    return (stored.cast(np.int32) - tensor.quantization.zero_point).cast(np.float32) * tensor.quantization.scale
-
-
 @dataclass(frozen=True)
 class Gradient:
     """Float32 values; or integers, and the one float32 that each of them counts."""
@@ -77,7 +70,7 @@ class Gradient:
         if self.unit is _ONE:
             return self.values
         unit = b.reshape(self.unit, (1,) * len(self.values.shape))
-        return b.map(lambda g, unit: g.cast(np.float32) * unit, [self.values, unit], like(b, self.values))
+        return b.map(lambda g, unit: g.cast(np.float32) * unit, [self.values, unit], gradient_like(b, self.values))
 
 
 def input_gradient(b: Builder, node: Node, index: int, gradient: Tensor) -> Tensor:
@@ -86,17 +79,21 @@ def input_gradient(b: Builder, node: Node, index: int, gradient: Tensor) -> Tens
     return b.reshape(rule(b, node.op, node, index, gradient), node.inputs[index].shape)
 
 
-def like(b: Builder, tensor: Tensor, dtype: type = np.float32) -> Tensor:
+def gradient_like(b: Builder, tensor: Tensor, dtype: type = np.float32) -> Tensor:
     return b.temporary("gradient", tensor.shape, dtype)
+
+
+def _changed(b: Builder, function: Callable[..., Expr], gradient: Tensor, *others: Tensor) -> Tensor:
+    return b.map(function, [gradient, *others], gradient_like(b, gradient))
 
 
 def _map(b: Builder, op: Map, node: Node, index: int, gradient: Tensor) -> Tensor:
     source, meaning = node.inputs[index], op.meaning
     if isinstance(meaning, ScaledProduct):
         other = node.inputs[1 - index]
-        gradient = b.map(lambda g, x: g * real(x, other), [gradient, other], like(b, gradient))
+        gradient = _changed(b, lambda g, x: g * real_value(x, other, may_vanish=True), gradient, other)
     elif isinstance(meaning, Slopes) and meaning.weights[index] != 1:
-        gradient = b.map(lambda g: g * meaning.weights[index], [gradient], like(b, gradient))
+        gradient = _changed(b, lambda g: g * meaning.weights[index], gradient)
     elif isinstance(meaning, Leak):
         gradient = _times_slope(b, gradient, source, lambda x: select(x > 0, literal(1, np.float32), meaning.alpha))
     elif node.layer.kind in _SLOPES_BY_KIND:
@@ -106,14 +103,14 @@ def _map(b: Builder, op: Map, node: Node, index: int, gradient: Tensor) -> Tenso
 
 def _times_slope(b: Builder, gradient: Tensor, source: Tensor, slope: Slope) -> Tensor:
     def slope_at(stored: Expr) -> Expr:
-        value = slope(real(stored, source))
+        value = slope(real_value(stored, source))
         return select(float_math.absolute(value) < _SMALLEST_SLOPE, 0.0, value)
 
-    operands = [gradient, b.reshape(source, gradient.shape)]
+    shaped = b.reshape(source, gradient.shape)
     if source.dtype != np.int8:
-        return b.map(lambda g, x: g * slope_at(x), operands, like(b, gradient))
-    (table,) = Formula.of(slope_at, x=np.int8).evaluate(_ALL_BYTES)
-    return b.map(lambda g, x: g * lookup(table, x.cast(np.uint8)), operands, like(b, gradient))
+        return _changed(b, lambda g, x: g * slope_at(x), gradient, shaped)
+    (table,) = Formula.of(slope_at, x=np.int8).evaluate(ALL_BYTES)
+    return _changed(b, lambda g, x: g * lookup(table, x.cast(np.uint8)), gradient, shaped)
 
 
 def _summed_to(b: Builder, gradient: Tensor, shape: Shape) -> Tensor:
@@ -131,34 +128,34 @@ def _reshape(b: Builder, op: Reshape, node: Node, index: int, gradient: Tensor) 
 
 
 def _strided(b: Builder, op: Strided, node: Node, index: int, gradient: Tensor) -> Tensor:
-    return b.emit(Scatter(op), [gradient], like(b, node.inputs[0]))
+    return b.emit(Scatter(op), [gradient], gradient_like(b, node.inputs[0]))
 
 
 def _pad(b: Builder, op: Pad, node: Node, index: int, gradient: Tensor) -> Tensor:
     shape = node.inputs[0].shape
-    strides = c_order_strides(tuple(size + sum(width) for size, width in zip(shape, op.widths, strict=True)))
+    strides = c_order_strides(op.padded_shape(node))
     offset = sum(before * stride for (before, _), stride in zip(op.widths, strides, strict=True))
-    return b.emit(Strided(offset, shape, strides), [gradient], like(b, node.inputs[0]))
+    return b.emit(Strided(offset, shape, strides), [gradient], gradient_like(b, node.inputs[0]))
 
 
 def _concatenate(b: Builder, op: Concatenate, node: Node, index: int, gradient: Tensor) -> Tensor:
     blocks = [tensor.size // op.outer for tensor in node.inputs]
     block = Strided(sum(blocks[:index]), (op.outer, blocks[index]), (sum(blocks), 1))
-    return b.emit(block, [gradient], like(b, node.inputs[index]))
+    return b.emit(block, [gradient], gradient_like(b, node.inputs[index]))
 
 
 def _sum(b: Builder, op: Sum, node: Node, index: int, gradient: Tensor) -> Tensor:
     repeat = Strided(0, (op.outer, op.extent, op.inner), (op.inner, 0, 1))
-    return b.emit(repeat, [gradient], like(b, node.inputs[0]))
+    return b.emit(repeat, [gradient], gradient_like(b, node.inputs[0]))
 
 
 def _maximum(b: Builder, op: Maximum, node: Node, index: int, gradient: Tensor) -> Tensor:
     window = Window(Axis(op.outer, op.outer), Axis(op.extent, 1, op.extent), op.inner)
-    return b.emit(MaxPoolGradient(window), [gradient, node.inputs[0]], like(b, node.inputs[0]))
+    return b.emit(MaxPoolGradient(window), [gradient, node.inputs[0]], gradient_like(b, node.inputs[0]))
 
 
 def _max_pool(b: Builder, op: MaxPool, node: Node, index: int, gradient: Tensor) -> Tensor:
-    return b.emit(MaxPoolGradient(op.window), [gradient, node.inputs[0]], like(b, node.inputs[0]))
+    return b.emit(MaxPoolGradient(op.window), [gradient, node.inputs[0]], gradient_like(b, node.inputs[0]))
 
 
 def _average_pool(b: Builder, op: AveragePool, node: Node, index: int, gradient: Tensor) -> Tensor:
@@ -168,9 +165,10 @@ def _average_pool(b: Builder, op: AveragePool, node: Node, index: int, gradient:
     shares = constant("shares", np.float32(1) / np.asarray(counts)[..., :1])
     pixels = b.reshape(gradient, (*shares.shape[:-1], window.channels))
     ones = constant("ones", np.ones((1, window.y.kernel, window.x.kernel, window.channels), np.int8))
-    shared = Gradient(b.map(Expr.__mul__, [pixels, shares], like(b, pixels)))
+    shared = Gradient(b.map(Expr.__mul__, [pixels, shares], gradient_like(b, pixels)))
     narrow = shared.narrowed(b, Narrowing(bits_for(window.taps)), _ONE)
-    sums = b.emit(FilterGradient(Depthwise(window, 0, None)), [narrow.values, ones], like(b, node.inputs[0], np.int32))
+    sums = gradient_like(b, node.inputs[0], np.int32)
+    sums = b.emit(FilterGradient(Depthwise(window, 0, None)), [narrow.values, ones], sums)
     return Gradient(sums, narrow.unit).floats(b)
 
 

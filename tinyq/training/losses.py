@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinyq.formula.expression import Expr, clamp, select
+from tinyq.formula.float_math import INFINITY_BITS
 from tinyq.graph import Tensor
 from tinyq.layers.builder import Builder
 from tinyq.ops.movement import Pad, Strided
 from tinyq.ops.reduction import Sum
 from tinyq.ops.training.loss import CrossEntropy, logistic_loss
-from tinyq.training.gradients import like
+from tinyq.training.gradients import gradient_like
 from tinyq.training.parameters import typical_norm
 from tinyq.training.trainee import Trainee
 
@@ -39,10 +40,9 @@ def add_loss(b: Builder, trainee: Trainee, scores: Tensor) -> Loss:
         return miss * miss, select(is_stuck, 0.0, (score - target) * gain)
 
     function = squared_error if trainee.loss == "mse" else logistic_loss
-    terms, gradient = b.map_several(
-        lambda score, target: function(score, _finite(target)), [scores, targets], [like(b, scores), like(b, scores)]
-    )
-    total = b.emit(Sum(1, scores.size, 1), [terms], like(b, loss))
+    results = [gradient_like(b, scores), gradient_like(b, scores)]
+    terms, gradient = b.map_several(lambda score, target: function(score, _finite(target)), [scores, targets], results)
+    total = b.emit(Sum(1, scores.size, 1), [terms], gradient_like(b, loss))
     return Loss(targets, gradient, (b.map(lambda x: x * (1 / scores.size), [total], loss),))
 
 
@@ -51,16 +51,16 @@ def _cross_entropy(b: Builder, scores: Tensor, loss: Tensor) -> Loss:
     logits = scores
     if scores.size == 1:  # the logistic function is the softmax of zero and its argument
         logits = b.emit(Pad(((1, 0),), 0.0), [b.reshape(scores, (1,))], b.temporary("logits", (2,), np.float32))
-    gradient, *_ = b.emit_several(CrossEntropy(), [logits, label], [like(b, logits), loss, prediction])
+    gradient, *_ = b.emit_several(CrossEntropy(), [logits, label], [gradient_like(b, logits), loss, prediction])
     if scores.size == 1:
-        gradient = b.emit(Strided(1, (1,), (1,)), [gradient], like(b, scores))
+        gradient = b.emit(Strided(1, (1,), (1,)), [gradient], gradient_like(b, scores))
     return Loss(label, gradient, (loss, prediction))
 
 
 def _finite(x: Expr) -> Expr:
     """Zero for an infinity or a NaN, by its bits, since a compiler may be told that there are none."""
     bits = x.reinterpret(np.uint32)
-    return select(bits & 0x7F800000 < 0x7F800000, bits, 0).reinterpret(np.float32)
+    return select(bits & INFINITY_BITS < INFINITY_BITS, bits, 0).reinterpret(np.float32)
 
 
 def _squared_error_gain(trainee: Trainee) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tinyq.errors import RequestError
 from tinyq.graph import Array, Node, Tensor, constant
+from tinyq.layers.scaling import scale_and_zero
 from tinyq.ops.convolution import Convolution, Depthwise, Filter
 from tinyq.ops.training.backward import Narrowing, bits_for, group_count
 from tinyq.ops.training.descent import BiasDescent, WeightDescent
@@ -66,9 +67,13 @@ class Parameters:
         return [tensor for tensor in (*(part.weights for part in self.parts), self.bias) if tensor.is_state]
 
     @property
+    def splits_outputs(self) -> bool:
+        """Whether each part gives some of the output channels, and not a share of every sum."""
+        return isinstance(self.node.op, Depthwise) and len(self.parts) > 1
+
+    @property
     def input_scale(self) -> float:
-        assert self.node.inputs[0].quantization
-        return self.node.inputs[0].quantization.scale
+        return scale_and_zero(self.node.inputs[0])[0]
 
     @property
     def weight_scales(self) -> Array:
@@ -77,8 +82,7 @@ class Parameters:
 
     @property
     def output_scale(self) -> float:
-        assert self.node.output.quantization
-        return self.node.output.quantization.scale
+        return scale_and_zero(self.node.output)[0]
 
     @cached_property
     def multipliers(self) -> Tensor:

@@ -27,7 +27,7 @@ def read_checkpoint(path: Path, learner: Learner, remedy: str) -> Checkpoint:
         raise RequestError(f"{path} {error}; {remedy}") from None
 
 
-class Keeper:
+class CheckpointFile:
     """Keeps a run's state in a file. With no path, it keeps nothing."""
 
     def __init__(
@@ -52,9 +52,8 @@ class Keeper:
 
     def save(self, state: State) -> None:
         if self._path is not None:
-            write_file(
-                self._path, Checkpoint(self._learner.model_hash, self._run_hash, self._learner.pack(state)).encode()
-            )
+            checkpoint = Checkpoint(self._learner.model_hash, self._run_hash, self._learner.pack(state))
+            write_file(self._path, checkpoint.encode())
 
     def save_if_due(self, get_state: Callable[[], State]) -> None:
         started = time.monotonic()

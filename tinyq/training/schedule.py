@@ -12,7 +12,7 @@ from tinyq.ops.training.descent import LARGEST_RATE
 
 DEFAULT_EPOCHS = 10
 DEFAULT_RATE = 0.2
-_SAMPLES_FOR_EACH_HELD_OUT = 5
+_ONE_HELD_OUT_IN = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +44,7 @@ def make_schedule(samples: Samples, labels: Array | None, epochs: int, learning_
     if is_test is None:
         shuffled = _random(seed, 0).permutation(len(samples))
         by_class = shuffled if labels is None else shuffled[np.argsort(labels[shuffled], kind="stable")]
-        is_test = np.isin(
-            np.arange(len(samples)), by_class[_SAMPLES_FOR_EACH_HELD_OUT - 1 :: _SAMPLES_FOR_EACH_HELD_OUT]
-        )
+        is_test = np.isin(np.arange(len(samples)), by_class[_ONE_HELD_OUT_IN - 1 :: _ONE_HELD_OUT_IN])
     if is_test.all():
         raise RequestError("is_test holds out every sample; mark those to train on with 0")
     return Schedule(np.flatnonzero(~is_test), np.flatnonzero(is_test), int(epochs), float(learning_rate), seed)

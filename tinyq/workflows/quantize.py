@@ -16,7 +16,7 @@ from tinyq.frontends.tflite.networks import read_network
 from tinyq.graph import Array, Graph
 from tinyq.model import LayerNumbers, Model, ModelSource, as_model, import_onnx, model_from_bytes
 from tinyq.options import ACTIVATION_TYPES, BOUNDARIES, WEIGHT_TYPES, require_choice
-from tinyq.quantizer.integers import stored
+from tinyq.quantizer.integer_network import nearest_stored
 from tinyq.quantizer.pipeline import Settings, quantize_network
 from tinyq.quantizer.tracing import run_graph
 from tinyq.reference import Reference
@@ -149,7 +149,7 @@ def _float_network(source: Model) -> tuple[Network, Sequence[str]]:
 def _integer_outputs(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
     """From real values to real values, whatever the types at the boundary."""
     given = [
-        stored(array, tensor) if array.dtype.kind == "f" and tensor.quantization else array.astype(tensor.dtype)
+        nearest_stored(array, tensor) if array.dtype.kind == "f" and tensor.quantization else array.astype(tensor.dtype)
         for array, tensor in zip(inputs, graph.inputs, strict=True)
     ]
     return [tensor.real(array) for tensor, array in zip(graph.outputs, Reference(graph).run(given), strict=True)]

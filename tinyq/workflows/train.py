@@ -27,7 +27,7 @@ from tinyq.training.autodiff import training_graphs
 from tinyq.training.engines import DeviceEngine, Engine, ReferenceEngine
 from tinyq.training.learner import Learner, State, Task, trainable_model
 from tinyq.training.program import learner_of, training_program
-from tinyq.training.resuming import Keeper, read_checkpoint
+from tinyq.training.resuming import CheckpointFile, read_checkpoint
 from tinyq.training.schedule import DEFAULT_EPOCHS, DEFAULT_RATE, Schedule, make_schedule
 from tinyq.training.schemes import Update, exact_scheme
 from tinyq.training.trainee import Trainee, ancestors
@@ -142,8 +142,8 @@ def train(
     )
 
     start = _starting_state(learner, start_from)
-    keeper = Keeper(checkpoint_path(output), learner, start, labelled, schedule)
-    state = start if restart else keeper.resume()
+    checkpoint_file = CheckpointFile(checkpoint_path(output), learner, start, labelled, schedule)
+    state = start if restart else checkpoint_file.resume()
     first_step, history = int(state[learner.graphs.steps][0]), []
     warn_of_gaps(trainee, answers[schedule.training])
     before, after = mark(learner, start, held_out), None
@@ -159,10 +159,10 @@ def train(
                 cflags=cflags,
             )
             engine = DeviceEngine(stack.enter_context(device), program, state)
-        keeper.save_if_due(lambda: state)
-        for number, mean_loss in _run_epochs(engine, schedule, labelled, first_step, keeper, progress):
+        checkpoint_file.save_if_due(lambda: state)
+        for number, mean_loss in _run_epochs(engine, schedule, labelled, first_step, checkpoint_file, progress):
             state = engine.state()
-            keeper.save(state)
+            checkpoint_file.save(state)
             after = mark(learner, state, held_out)
             history.append(Epoch(number, mean_loss, after.accuracy, after.mean_squared_error))
             if on_epoch:
@@ -171,7 +171,7 @@ def train(
     tuned = learner.tuned_file(state)
     if output is not None:
         write_file(output, tuned)
-    keeper.remove()
+    checkpoint_file.remove()
     warn_of_saturation(learner, state)
     return Training(
         model=model_from_bytes(source.name, tuned, rounding=source.rounding, io=source.io, audio=source.audio),
@@ -231,7 +231,7 @@ def _run_epochs(
     schedule: Schedule,
     labelled: list[Array],
     first_step: int,
-    keeper: Keeper,
+    checkpoint_file: CheckpointFile,
     progress: Callable[[int, int], None] | None,
 ) -> Iterator[tuple[int, float]]:
     """Each epoch's number and mean loss, as it ends."""
@@ -242,7 +242,7 @@ def _run_epochs(
             index = order[step % length]
             rate = np.array([schedule.rate(step)], np.float32)
             losses.append(engine.step([*(array[index : index + 1] for array in labelled), rate]))
-            keeper.save_if_due(engine.state)
+            checkpoint_file.save_if_due(engine.state)
             if progress:
                 progress(step + 1, schedule.steps)
         yield epoch + 1, sum(losses) / len(losses)

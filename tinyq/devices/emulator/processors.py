@@ -66,8 +66,4 @@ _RV32 = Processor(
 
 def processor_for(target: Target) -> Processor:
     base, constants = (_CORTEX_M, arm_const) if target.architecture is ARM else (_RV32, riscv_const)
-    return replace(
-        base,
-        model=getattr(constants, target.unicorn_core),
-        packed_simd=target.has(Feature.PACKED_SIMD),
-    )
+    return replace(base, model=getattr(constants, target.unicorn_core), packed_simd=target.has(Feature.PACKED_SIMD))

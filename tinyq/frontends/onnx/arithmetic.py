@@ -12,7 +12,7 @@ from tinyq.formula import float_math
 from tinyq.formula.expression import Expr, clamp, maximum, select
 from tinyq.frontends.network import as_transpose, floats, integers
 from tinyq.frontends.onnx.layout import View, laid_out
-from tinyq.frontends.onnx.scope import Call, Known, Translate, Value
+from tinyq.frontends.onnx.scope import Call, Known, Translate, Value, largest_view
 from tinyq.layers.blockers import REPLACE_LAYER, require
 from tinyq.layers.builder import resolve_axis
 from tinyq.layers.scaling import LARGEST_FLOAT
@@ -56,7 +56,7 @@ def leaky_relu(call: Call) -> View:
 
 def clip(call: Call) -> View:
     view = call.view()
-    low, high = (float(call.array(i, *end).item()) for i, end in ((1, ("min", -math.inf)), (2, ("max", math.inf))))
+    low, high = float(call.array(1, "min", -math.inf).item()), float(call.array(2, "max", math.inf).item())
     if view.stored:
         low, high = ((end - view.stored.zero_point) * view.stored.scale for end in (low, high))
     if kind := _RECTIFIERS.get((low, high if high < LARGEST_FLOAT else math.inf)):
@@ -80,8 +80,7 @@ def power(call: Call) -> View:
 def combine(call: Call, kind: str, first: Value, second: Value) -> View:
     """The larger of the computed operands stays where it is, and the other is brought to its order."""
     shape = np.broadcast_shapes(first.shape, second.shape)
-    main = max((value for value in (first, second) if isinstance(value, View)), key=lambda view: view.tensor.size)
-    main = main.reshaped((1,) * (len(shape) - len(main.shape)) + main.shape)
+    main = largest_view([first, second]).with_rank(len(shape))
     if main.shape != shape or any(isinstance(v, View) and v.places.size != main.places.size for v in (first, second)):
         axes = main.cheapest_axes()
         return View.of(call.r.map(kind, call.laid_out(first, axes), call.laid_out(second, axes)), axes)
@@ -111,7 +110,7 @@ def binary(kind: str) -> Translate:
     """Also for operators of any number of inputs."""
 
     def translate(call: Call) -> Value:
-        first, *others = map(call.value, range(len(call.inputs)))
+        first, *others = call.values()
         for other in others:
             if isinstance(first, Known) and isinstance(other, Known):
                 first = View.of(first.tensor("constant"))

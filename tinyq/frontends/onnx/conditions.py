@@ -3,14 +3,13 @@
 import numpy as np
 
 from tinyq.frontends.onnx.layout import View
-from tinyq.frontends.onnx.scope import Call, Known, Translate, Value
+from tinyq.frontends.onnx.scope import Call, Known, Translate, Value, largest_view
 
 
 def _elementwise(call: Call, kind: str, values: list[Value], gives_flags: bool = True) -> View:
     """It works in the order in which the largest computed operand lies."""
     shape = np.broadcast_shapes(*(value.shape for value in values))
-    main = max((value for value in values if isinstance(value, View)), key=lambda view: view.tensor.size)
-    axes = main.reshaped((1,) * (len(shape) - len(main.shape)) + main.shape).cheapest_axes()
+    axes = largest_view(values).with_rank(len(shape)).cheapest_axes()
     operands = [call.laid_out(_as_held(value), axes) for value in values]
     dtype = np.uint8 if gives_flags else operands[-1].dtype
     return View.of(call.r.add(kind, operands, [shape[axis] for axis in axes], dtype), axes)
@@ -21,7 +20,7 @@ def _as_held(value: Value) -> Value:
 
 
 def flags(kind: str) -> Translate:
-    return lambda call: _elementwise(call, kind, list(map(call.value, range(len(call.inputs)))))
+    return lambda call: _elementwise(call, kind, call.values())
 
 
 def is_nan(call: Call) -> View:

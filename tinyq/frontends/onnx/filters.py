@@ -94,7 +94,7 @@ def _slides(call: Call, source: Tensor, kernel: Sequence[int]) -> list[_Slide]:
     return slides
 
 
-def _slid(
+def _windowed_step(
     call: Call, kind: str, inputs: Sequence[Tensor], slides: Sequence[_Slide], channels: int, **options: Any
 ) -> Tensor:
     """Padding that is not TFLite's SAME is a step of its own, which the passes fold back in."""
@@ -129,7 +129,7 @@ def convolution(call: Call) -> View:
     else:
         kind, tensor = "CONV_2D", weights.moved(lambda w: w.transpose(0, 2, 3, 1)).tensor(name, 0)
     inputs = [source, tensor, _bias(call, filters)]
-    return from_image(call, _slid(call, kind, inputs, _slides(call, source, kernel), filters, **options))
+    return from_image(call, _windowed_step(call, kind, inputs, _slides(call, source, kernel), filters, **options))
 
 
 def transpose_convolution(call: Call) -> View:
@@ -152,12 +152,8 @@ def transpose_convolution(call: Call) -> View:
         wholes.append(max(whole - extra, kept[-1].stop))
         is_same &= len(kept[-1]) == size * stride and taps >= stride and pads[0] == (taps - stride) // 2
     shape = (source.shape[0], *(map(len, kept) if is_same else wholes), weights.shape[0])
-    options: dict[str, Any] = {
-        "padding": "SAME" if is_same else "VALID",
-        "stride_h": strides[0],
-        "stride_w": strides[1],
-    }
-    result = call.r.add("TRANSPOSE_CONV", [source, weights, _bias(call, shape[3])], shape, **options)
+    inputs, padding = [source, weights, _bias(call, shape[3])], "SAME" if is_same else "VALID"
+    result = call.r.add("TRANSPOSE_CONV", inputs, shape, padding=padding, stride_h=strides[0], stride_w=strides[1])
     return from_image(call, result if is_same else call.r.slice(result, dict(enumerate(kept, 1))))
 
 
@@ -165,7 +161,7 @@ def _pool(call: Call, kind: str) -> tuple[Tensor, list[_Slide]]:
     require(_pair(call.get("dilations")) == (1, 1), "dilations are 1", call.get("dilations"), REPLACE_LAYER)
     source, kernel = image(call), _pair(call.attributes["kernel_shape"])
     slides = _slides(call, source, kernel)
-    return _slid(call, kind, [source], slides, source.shape[3], filter_h=kernel[0], filter_w=kernel[1]), slides
+    return _windowed_step(call, kind, [source], slides, source.shape[3], filter_h=kernel[0], filter_w=kernel[1]), slides
 
 
 def max_pool(call: Call) -> View:

@@ -11,12 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from tinyq.formula.expression import Expr, literal, maximum, minimum, select
-from tinyq.frontends.network import Step
+from tinyq.formula.float_math import bits_of
+from tinyq.frontends.network import FILTERS, Step
 from tinyq.frontends.tflite.steps import lower_step
 from tinyq.graph import Array, Quantization, Tensor, constant
 from tinyq.layers.builder import Builder, zero_value
 from tinyq.layers.reductions import emit_sum, reduced_blocks
-from tinyq.layers.scaling import centred, scale_and_zero, stored
+from tinyq.layers.scaling import centred, real_value, scale_and_zero, stored
 from tinyq.ops.elementwise import Meaning, Quantizing, ScaledProduct, Slopes
 from tinyq.ops.reduction import Sum
 from tinyq.ops.requantization import Requantization
@@ -36,27 +37,23 @@ _OF_TWO: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-def real(x: Expr, tensor: Tensor) -> Expr:
-    return x if tensor.dtype.kind == "f" else centred(x, tensor).cast(np.float32) * scale_and_zero(tensor)[0]
-
-
 def nearest(value: Expr, output: Tensor) -> Expr:
     """QuantizeLinear: a float32 division, with ties to even. A NaN gives the lowest value."""
     scale, zero = scale_and_zero(output)
     steps = value / scale
     bounded = minimum(select(steps > -128.0 - zero, steps, -128.0 - zero), 127.0 - zero)
-    return (bounded + _NO_FRACTION).reinterpret(np.int32) - (int(np.float32(_NO_FRACTION).view(np.int32)) - zero)
+    return (bounded + _NO_FRACTION).reinterpret(np.int32) - (bits_of(_NO_FRACTION) - zero)
 
 
 def convert(b: Builder, source: Tensor, output: Tensor) -> Tensor:
     """From float32 or any scale, to float32 or int8."""
     if output.dtype.kind == "f":
-        return b.map(lambda x: real(x, source), [source], output)
+        return b.map(lambda x: real_value(x, source), [source], output)
     meaning = Quantizing() if source.dtype.kind == "f" else None
-    return b.map(lambda x: nearest(real(x, source), output), [source], output, meaning)
+    return b.map(lambda x: nearest(real_value(x, source), output), [source], output, meaning)
 
 
-def _steps(tensor: Tensor, axis: int | None = None) -> Array:
+def _whole_numbers(tensor: Tensor, axis: int | None = None) -> Array:
     """The whole numbers that a dequantized constant was made of."""
     assert tensor.quantization
     scales = np.reshape(tensor.quantization.scales, [-1 if own == axis else 1 for own in range(len(tensor.shape))])
@@ -68,7 +65,7 @@ def as_bytes(tensor: Tensor) -> Tensor:
     own = tensor.quantization
     if tensor.dtype.kind != "f" or own is None or len(set(own.scales)) > 1:
         return tensor
-    steps = _steps(replace(tensor, quantization=Quantization(own.scales[:1])))
+    steps = _whole_numbers(replace(tensor, quantization=Quantization(own.scales[:1])))
     low, high = int(steps.min(initial=0)), int(steps.max(initial=0))
     zero = min(max(0, -128 - low), 127 - high)
     data = (steps + zero).clip(-128, 127).astype(np.int8)
@@ -89,14 +86,12 @@ def weighted(b: Builder, step: Step, inputs: Sequence[Tensor], like: Tensor) -> 
     own = weights.quantization
     if source.dtype != INT8 or own is None:
         return None
-    steps = _steps(weights, own.axis)
+    steps = _whole_numbers(weights, own.axis)
     sums = np.rint(np.asarray(bias.data, np.float64) / (np.array(own.scales) * scale_and_zero(source)[0]))
     if np.abs(steps + 0.5).max() > 128 or np.abs(sums).max() > 2**31:
         return None
-    # Weights that had a zero point may need a ninth bit.
-    weights = constant(
-        weights.name, steps.astype(np.int8 if -128 <= steps.min() <= steps.max() < 128 else np.int16), own
-    )
+    is_narrow = -128 <= steps.min() <= steps.max() < 128  # weights that had a zero point may need a ninth bit
+    weights = constant(weights.name, steps.astype(np.int8 if is_narrow else np.int16), own)
     sums = sums.clip(max=2**31 - 1)
     return lower_step(b, step, [source, weights, constant(bias.name, sums.astype(np.int32))], like)
 
@@ -121,10 +116,11 @@ def of_two(b: Builder, step: Step, inputs: Sequence[Tensor], like: Tensor) -> Te
         return b.map(multiply, [first, second], output, product)
     signs = {"ADD": (1.0, 1.0), "SUB": (1.0, -1.0)}.get(step.kind)
     meaning: Meaning | None = Slopes(signs, -128, 127) if signs and are_bytes else None
-    combine = _OF_TWO[step.kind]
-    return b.map(
-        lambda x, y: nearest(combine(real(x, first), real(y, second)), output), [first, second], output, meaning
-    )
+
+    def combined(x: Expr, y: Expr) -> Expr:
+        return nearest(_OF_TWO[step.kind](real_value(x, first), real_value(y, second)), output)
+
+    return b.map(combined, [first, second], output, meaning)
 
 
 def summed(b: Builder, step: Step, inputs: Sequence[Tensor], like: Tensor) -> Tensor | None:
@@ -165,7 +161,7 @@ def normalize(b: Builder, step: Step, inputs: Sequence[Tensor], like: Tensor) ->
 
 
 INTEGER_LAYERS: dict[str, IntegerLayer] = {
-    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"), weighted),
+    **dict.fromkeys(FILTERS, weighted),
     **dict.fromkeys(_OF_TWO, of_two),
     "BATCH_MATMUL": matmul,
     "MEAN": summed,

@@ -11,6 +11,7 @@ import numpy as np
 
 from tinyq.frontends.network import Recorder, as_transpose
 from tinyq.graph import Array, Quantization, Shape, Tensor
+from tinyq.ops.movement import with_rank
 
 Axes = tuple[int, ...]
 
@@ -49,6 +50,9 @@ class View:
     def reshaped(self, shape: Sequence[int]) -> "View":
         return replace(self, places=self.places.reshape(shape))
 
+    def with_rank(self, rank: int) -> "View":
+        return self.reshaped(with_rank(self.shape, rank))
+
     def lies_in(self, axes: Sequence[int]) -> bool:
         return np.array_equal(self.places.transpose(axes).ravel(), np.arange(self.tensor.size))
 
@@ -66,6 +70,11 @@ class View:
 
 def channels_last(rank: int) -> Axes:
     return (0, *range(2, rank), 1) if rank > 2 else tuple(range(rank))
+
+
+def port_axes(rank: int, is_turned: bool) -> Axes:
+    """Those of an input or output, which `--layout nhwc` may turn to channels last."""
+    return channels_last(rank) if is_turned else tuple(range(rank))
 
 
 def transposed(r: Recorder, view: View, axes: Sequence[int]) -> View:

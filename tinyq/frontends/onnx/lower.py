@@ -11,7 +11,7 @@ import numpy as np
 
 from tinyq.errors import RequestError
 from tinyq.frontends.boundary import Imported, finish_import
-from tinyq.frontends.network import FILTERS, RECTIFIERS, SELECTIONS, Network, Step
+from tinyq.frontends.network import BELOW_ALL, FILTERS, RECTIFIERS, SELECTIONS, Network, Step
 from tinyq.frontends.onnx.integer_layers import INT8, INTEGER_LAYERS, convert
 from tinyq.frontends.onnx.layout import View
 from tinyq.frontends.onnx.translate import WORDING, Translation, translate
@@ -26,9 +26,9 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass
-class Lowering:
+class NetworkLowering:
     network: Network
-    b: Builder = field(default_factory=lambda: Builder(Layer(0, "", ""), Rounding(rounds_once=True)))
+    b: Builder = field(default_factory=lambda: Builder(rounding=Rounding(rounds_once=True)))
     held: dict[Tensor, Tensor] = field(default_factory=dict)  # for each of the network's tensors, the graph's
     _converted: dict[tuple[Tensor, Quantization | None], Tensor] = field(default_factory=dict)
 
@@ -63,13 +63,10 @@ class Lowering:
         target = self.destined(step.output)
         scales = {tensor.quantization if tensor.dtype == INT8 else None for tensor in inputs if not tensor.is_constant}
         if step.kind in SELECTIONS or step.kind == "RESIZE_BILINEAR":
-            is_plain = not any(tensor.is_constant and tensor.dtype == _FLOAT32 for tensor in inputs)
-            if len(scales) == 1 and is_plain and step.kind in SELECTIONS:
-                target = next(iter(scales))
-            elif step.kind == "RESIZE_BILINEAR" and scales != {target}:
-                target = None
-            elif len(scales) == 1 and step.kind == "PADV2" and np.asarray(inputs[2].data).item() < -1e38:
-                target = next(iter(scales))
+            if step.kind == "RESIZE_BILINEAR":
+                target = target if scales == {target} else None
+            elif len(scales) == 1 and not _adds_values(step.kind, inputs):
+                (target,) = scales
             return lower_step(b, step, [self.converted(own, target) for own in inputs], _like(step.output, target))
         if target and step.kind in RECTIFIERS and scales == {target}:
             return lower_step(b, step, inputs, _like(step.output, target))
@@ -90,6 +87,13 @@ class Lowering:
         return _with_type(self.b, held, stored.dtype) if stored else self.converted(held, None)
 
 
+def _adds_values(kind: str, inputs: Sequence[Tensor]) -> bool:
+    """Whether a selection brings in real constants, which its inputs' scale might not hold."""
+    if kind == "PADV2" and np.asarray(inputs[2].data).item() < BELOW_ALL:
+        return False
+    return any(tensor.is_constant and tensor.dtype == _FLOAT32 for tensor in inputs)
+
+
 def _like(tensor: Tensor, quantization: Quantization | None) -> Tensor:
     dtype = INT8 if quantization else _FLOAT32 if tensor.dtype == INT8 else tensor.dtype
     return Tensor(tensor.name, tensor.shape, dtype, quantization)
@@ -105,9 +109,9 @@ def _with_type(b: Builder, source: Tensor, dtype: np.dtype) -> Tensor:
     return b.map(lambda x: x.cast(np.int32) + shift, [source], Tensor(source.name, source.shape, dtype, quantization))
 
 
-def lower(translation: Translation) -> tuple[Lowering, Graph, tuple[Layer, ...]]:
+def lower(translation: Translation) -> tuple[NetworkLowering, Graph, tuple[Layer, ...]]:
     network, layers = translation.network, list(translation.layers)
-    lowering = Lowering(network, held={tensor: tensor for tensor in network.inputs})
+    lowering = NetworkLowering(network, held={tensor: tensor for tensor in network.inputs})
     blockers: dict[Layer, Blocker] = {}
     for step in network.steps:
         lowering.b.layer = step.layer

@@ -9,12 +9,13 @@ import numpy as np
 from tinyq.frontends.network import integers
 from tinyq.frontends.onnx.filters import from_image, image
 from tinyq.frontends.onnx.layout import View, laid_out, transposed
-from tinyq.frontends.onnx.scope import Call, Known, Value
+from tinyq.frontends.onnx.scope import Call, Known, Value, largest_view
 from tinyq.graph import Array
 from tinyq.integers import ceil_div
 from tinyq.layers.blockers import REPLACE_LAYER, require
 from tinyq.layers.builder import check_shape, resolve_axis
 from tinyq.layers.movement import with_axis
+from tinyq.ops.movement import padded
 
 
 def shape_of(call: Call) -> Known:
@@ -91,7 +92,7 @@ def gather(call: Call) -> View:
 
 def concatenate(call: Call) -> View:
     values = [value for value in call.inputs if value and math.prod(value.shape)]
-    axes = max((v for v in values if isinstance(v, View)), key=lambda view: view.tensor.size).cheapest_axes()
+    axes = largest_view(values).cheapest_axes()
     parts, own = [call.laid_out(value, axes) for value in values], axes.index(call.axis())
     return View.of(call.r.concatenate(parts, own), axes)
 
@@ -101,7 +102,7 @@ def expand(call: Call) -> View:
     shape = np.broadcast_shapes(view.shape, tuple(call.integers(1, "new shape")))
     if math.prod(shape) == view.tensor.size:
         return view.reshaped(shape)
-    axes = view.reshaped((1,) * (len(shape) - len(view.shape)) + view.shape).cheapest_axes()
+    axes = view.with_rank(len(shape)).cheapest_axes()
     own = [shape[axis] for axis in axes]
     return View.of(call.r.add("BROADCAST_TO", [call.laid_out(view, axes), integers(own)], own), axes)
 
@@ -115,7 +116,7 @@ def pad(call: Call) -> View:
     view = _sliced(call, {axis: range(first, view.shape[axis] - last) for axis, (first, last) in enumerate(cuts)})
     axes = view.cheapest_axes()
     tensor, own = laid_out(call.r, view, axes), widths.clip(min=0)[list(axes)].tolist()
-    shape = tuple(size + sum(pair) for size, pair in zip(tensor.shape, own, strict=True))
+    shape = padded(tensor.shape, own)
     check_shape(shape, tensor.dtype)
     if mode == "constant":
         fill, stored = float(call.array(2, "value", 0.0).sum()), call.view().stored

@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from onnx import TensorProto
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from tinyq.frontends.onnx import arithmetic, filters, movement
 from tinyq.frontends.onnx.layout import Stored, View, channels_last, transposed
 from tinyq.frontends.onnx.scope import Call, Known, Translate, Value
 from tinyq.graph import Array
-from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, REPLACE_LAYER, require
+from tinyq.layers.blockers import CALIBRATE, QUANTIZE_FULLY, REPLACE_LAYER, Refusal, require
 
 
 def _scales(call: Call, position: int) -> Array:
@@ -21,7 +22,7 @@ def _scales(call: Call, position: int) -> Array:
 
 def stored_as(call: Call, position: int, dtype: np.dtype | None = None) -> Stored:
     """The scale at this position, and the zero point after it."""
-    usual = dtype or tensor_dtype_to_np_dtype(call.get("output_dtype") or 2)
+    usual = dtype or tensor_dtype_to_np_dtype(call.get("output_dtype") or TensorProto.UINT8)
     scales, zeros = _scales(call, position), call.array(position + 1, "zero point", np.zeros(1, usual))
     require(scales.size == zeros.size == 1, "only weights have a scale for each channel", scales.size, QUANTIZE_FULLY)
     require(zeros.dtype in (np.int8, np.uint8), "activations are int8 or uint8", zeros.dtype, QUANTIZE_FULLY)
@@ -39,8 +40,8 @@ def quantize(call: Call) -> View:
 def _read_as(call: Call, view: View, scale: float, zero_point: int) -> View:
     """The stored integers may be read with another scale than the one that they were written with."""
     stored, tensor = view.stored, view.tensor
-    require(stored, "the input is int8 or uint8", tensor.dtype, QUANTIZE_FULLY)
-    assert stored
+    if stored is None:
+        raise Refusal("the input is int8 or uint8", tensor.dtype, QUANTIZE_FULLY)
     if (scale, zero_point) == (stored.scale, stored.zero_point):
         return replace(view, stored=None)
     steps = call.r.map("ADD", call.r.map("DIV", tensor, stored.scale), stored.zero_point - zero_point)

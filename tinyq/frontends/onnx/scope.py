@@ -11,6 +11,7 @@ from tinyq.frontends.onnx.layout import View, laid_out
 from tinyq.graph import Array, Quantization, Shape, Tensor, constant
 from tinyq.layers.blockers import FIX_SHAPES, REPLACE_LAYER, Refusal, require
 from tinyq.layers.builder import resolve_axis
+from tinyq.ops.movement import with_rank
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,11 @@ class Known:
 Value = View | Known
 
 
+def largest_view(values: Sequence[Value]) -> View:
+    """Of an operator's computed operands, the one that would cost most to move, so the others take its order."""
+    return max((value for value in values if isinstance(value, View)), key=lambda view: view.tensor.size)
+
+
 @dataclass(frozen=True)
 class Call:
     """One node's inputs, with None for those left out, and its attributes."""
@@ -69,10 +75,13 @@ class Call:
             raise Refusal(f"the operator has an input {position}", "none")
         return value
 
+    def values(self) -> list[Value]:
+        return list(map(self.value, range(len(self.inputs))))
+
     def view(self, position: int = 0) -> View:
         value = self.value(position)
-        require(isinstance(value, View), f"input {position} is computed at run time", "a constant", REPLACE_LAYER)
-        assert isinstance(value, View)
+        if not isinstance(value, View):
+            raise Refusal(f"input {position} is computed at run time", "a constant", REPLACE_LAYER)
         return value
 
     def known(self, position: int, what: str) -> Known:
@@ -95,7 +104,7 @@ class Call:
 
     def laid_out(self, value: Value, axes: Sequence[int]) -> Tensor:
         """An operand that has fewer axes gains leading ones, as in broadcasting."""
-        shape = (1,) * (len(axes) - len(value.shape)) + value.shape
+        shape = with_rank(value.shape, len(axes))
         if isinstance(value, View):
             return laid_out(self.r, value.reshaped(shape), axes)
         return value.moved(lambda array: array.reshape(shape).transpose(axes)).tensor(f"{self.r.layer.name}/constant")

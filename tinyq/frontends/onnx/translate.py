@@ -11,18 +11,17 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, inliner, numpy_helper
 
-from tinyq.errors import RequestError
+from tinyq.formats.model_file import MAX_OPERATORS
 from tinyq.formats.onnx_file import parse_onnx
-from tinyq.formats.tflite_file import MAX_OPERATORS
+from tinyq.frontends.boundary import printable, require_layer
 from tinyq.frontends.network import Network, Recorder
 from tinyq.frontends.onnx import ports
-from tinyq.frontends.onnx.layout import Stored, View, channels_last, laid_out
+from tinyq.frontends.onnx.layout import Stored, View, laid_out, port_axes
 from tinyq.frontends.onnx.quantized import rounded
 from tinyq.frontends.onnx.scope import Call, Known, Value
 from tinyq.frontends.onnx.table import INTEGER_OPERATORS, OPERATORS, Row
 from tinyq.graph import Layer, Tensor
 from tinyq.layers.blockers import (
-    EXPORT_AGAIN,
     FIX_SHAPES,
     QUANTIZE_FULLY,
     REPLACE_LAYER,
@@ -41,6 +40,7 @@ WORDING = {
     REPLACE_LAYER: "build the layer from the operators in docs/onnx.md, or cut the model before it",
     FIX_SHAPES: "export the model with fixed shapes, and with its weights as initializers",
 }
+_NEWER_OPSET = "export it with opset_version=18"
 _STANDARD = ("", "ai.onnx")
 _DYNAMIC = ("DynamicQuantize", "MatMulInteger", "ConvInteger", "MatMulNBits")
 _KEEP_SCALES = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Slice", "Split", "Gather")
@@ -59,10 +59,6 @@ def _name(node: NodeProto) -> str:
     return node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in str(text)[:1000])
-
-
 def _attribute(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     if attribute.type == attribute.STRINGS:
@@ -76,13 +72,13 @@ def _expecting(rule: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
-        raise Refusal(rule, _printable(str(error))[:200]) from None
+        raise Refusal(rule, printable(str(error))[:200]) from None
 
 
 def _unknown(node: NodeProto) -> Refusal:
     if node.op_type.startswith(_DYNAMIC):
         return Refusal("activations have fixed scales", f"{node.op_type}: dynamic quantization", QUANTIZE_FULLY)
-    return Refusal("operators must be supported", _printable(_name(node)), REPLACE_LAYER)
+    return Refusal("operators must be supported", printable(_name(node)), REPLACE_LAYER)
 
 
 @dataclass
@@ -117,8 +113,8 @@ class _Translator:
     def declare_input(self, info: ValueInfoProto, is_turned: bool) -> Tensor:
         shape, dtype, stored = ports.declared_shape(info), ports.declared_type(info), None
         check_shape(shape, dtype)
-        axes = channels_last(len(shape)) if is_turned else tuple(range(len(shape)))
-        tensor = real = Tensor(_printable(info.name), tuple(shape[axis] for axis in axes), dtype)
+        axes = port_axes(len(shape), is_turned)
+        tensor = real = Tensor(printable(info.name), tuple(shape[axis] for axis in axes), dtype)
         if dtype.itemsize == 1:
             constants = {name: value.values for name, value in self.values.items() if isinstance(value, Known)}
             stored = Stored(dtype, *ports.first_scaling(info.name, self.model.graph.node, constants))
@@ -130,7 +126,7 @@ class _Translator:
         return tensor
 
     def start_layer(self, kind: str, name: str) -> None:
-        self.r.layer = Layer(len(self.layers), _printable(kind), _printable(name))
+        self.r.layer = Layer(len(self.layers), printable(kind), printable(name))
         self.layers.append(self.r.layer)
 
     def translate_nodes(self, nodes: Sequence[NodeProto]) -> None:
@@ -173,12 +169,8 @@ class _Translator:
             raise _unknown(node)
         else:
             results = self.apply(node, row, call)
-        require(
-            not any(node.output[len(results) :]) or node.op_type == "Dropout",
-            "it has one output",
-            "more",
-            REPLACE_LAYER,
-        )
+        gives_all = not any(node.output[len(results) :]) or node.op_type == "Dropout"
+        require(gives_all, "it has one output", "more", REPLACE_LAYER)
         self.values.update(zip(node.output, results, strict=False))
         if self.lost.intersection(node.input):
             self.lost.update(node.output)
@@ -234,7 +226,8 @@ class _Translator:
 
         standard = helper.make_node(node.op_type, node.input, node.output)
         standard.attribute.extend(node.attribute)
-        evaluator = ReferenceEvaluator(standard, opsets={"": max(self.opset, 19 * ("Quantize" in node.op_type))})
+        opset = max(self.opset, 19) if "Quantize" in node.op_type else self.opset  # it has no older QuantizeLinear
+        evaluator = ReferenceEvaluator(standard, opsets={"": opset})
         known = {name: value for name, value in zip(node.input, call.inputs, strict=True) if isinstance(value, Known)}
         feeds = {name: value.values for name, value in known.items()}
         with np.errstate(all="ignore"):
@@ -244,16 +237,15 @@ class _Translator:
         return list(map(Known, results))
 
     def results_of(self, index: int) -> list[str]:
-        if index >= len(self.layers):
-            raise RequestError(f"--outputs names layer {index}; the model's are 0 to {len(self.layers) - 1}")
+        require_layer(index, len(self.layers))
         return [name for name, layer in self.results.items() if layer == index]
 
     def output(self, name: str, is_turned: bool) -> View:
         view = self.values.get(name)
-        require(isinstance(view, View), "an output is computed from the inputs", repr(name), EXPORT_AGAIN)
-        assert isinstance(view, View)
+        if not isinstance(view, View):
+            raise Refusal("an output is computed from the inputs", repr(name))
         self.r.layer = self.layers[self.results.get(name, -1)]
-        axes = channels_last(len(view.shape)) if is_turned else tuple(range(len(view.shape)))
+        axes = port_axes(len(view.shape), is_turned)
         return replace(View.of(laid_out(self.r, view, axes), axes), stored=view.stored)
 
 
@@ -266,13 +258,9 @@ def translate(data: bytes, layout: str = LAYOUTS[0], last_layers: Sequence[int] 
         return layout == "nhwc" and ports.is_channels_first(name, graph.node, is_input=is_input)
 
     try:
-        opset = t.opset
-        require(
-            opset >= OLDEST_OPSET, f"the opset is {OLDEST_OPSET} or later", opset, "export it with opset_version=18"
-        )
-        require(
-            len(graph.node) <= MAX_OPERATORS, f"a model has at most {MAX_OPERATORS:,} nodes", len(graph.node), SHRINK
-        )
+        count = len(graph.node)
+        require(t.opset >= OLDEST_OPSET, f"the opset is {OLDEST_OPSET} or later", t.opset, _NEWER_OPSET)
+        require(count <= MAX_OPERATORS, f"a model has at most {MAX_OPERATORS:,} nodes", count, SHRINK)
         with _expecting("a constant holds as much data as its shape says"):
             t.declare_constants(graph)
         for info in (info for info in graph.input if info.name not in t.values):

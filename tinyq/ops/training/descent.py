@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tinyq.formula.expression import Expr, Formula, clamp, maximum, minimum, select
-from tinyq.formula.float_math import bits_of
+from tinyq.formula.float_math import bits_of, inverse_root
 from tinyq.graph import Array, Node, Operator
 from tinyq.ops.convolution import Depthwise, Filter
 from tinyq.ops.training.backward import group_count, ordered_sum
@@ -31,13 +31,10 @@ def _random_word(key: Expr, index: Expr) -> Expr:
 
 
 def _clipped_rate(rate: Expr, squares: Expr) -> Expr:
-    """rate / max(1, sqrt(squares)), by Newton's method. A rate that is negative, huge or no number counts as zero."""
-    root = (0x5F3759DF - (squares.reinterpret(np.uint32) >> 1)).reinterpret(np.float32)
-    for _ in range(3):
-        root = root * (1.5 - squares * root * root * 0.5)
+    """rate / max(1, sqrt(squares)). A rate that is negative, huge or no number counts as zero."""
     bits = rate.reinterpret(np.uint32)
     sane = select(bits <= bits_of(LARGEST_RATE), bits, 0).reinterpret(np.float32)
-    return sane * select(squares > 1.0, root, 1.0)
+    return sane * select(squares > 1.0, inverse_root(squares, 3), 1.0)
 
 
 def _reciprocal(multiplier: Expr, to_scale: Expr) -> Expr:

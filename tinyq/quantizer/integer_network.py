@@ -8,8 +8,9 @@ import numpy as np
 
 from tinyq.formula.expression import Formula
 from tinyq.frontends.network import FILTERS, Network, Step, integers
-from tinyq.graph import Array, Layer, Quantization, Tensor, constant
+from tinyq.graph import NO_LAYER, Array, Layer, Quantization, Tensor, constant
 from tinyq.layers.blockers import CALIBRATE, Refusal, UnsupportedModel
+from tinyq.layers.filters import ACCUMULATORS
 from tinyq.layers.scaling import float32, scale_and_zero, type_range
 from tinyq.quantizer.channels import as_weights, channel_count, is_real
 from tinyq.quantizer.loops import turns
@@ -25,16 +26,15 @@ _WIDE_TABLE = 1024  # entries
 _FEWEST_NIBBLES = 32  # in a channel; with fewer, its bias and scale take more room than int4 would save
 
 
-def stored(values: Array, like: Tensor) -> Array:
+def nearest_stored(values: Array, like: Tensor) -> Array:
     scale, zero = scale_and_zero(like)
-    return (
-        (np.rint(np.nan_to_num(values).astype(float) / scale) + zero).clip(*type_range(like.dtype)).astype(like.dtype)
-    )
+    steps = np.rint(np.nan_to_num(values).astype(float) / scale) + zero
+    return steps.clip(*type_range(like.dtype)).astype(like.dtype)
 
 
 def _rounded_constant(name: str, values: Array, dtype: np.dtype, quantization: Quantization | None = None) -> Tensor:
     own = quantization or covering(float(values.min()), float(values.max()), 8 * dtype.itemsize)
-    return constant(name, np.asarray(stored(values, Tensor(name, (), dtype, own))), own)
+    return constant(name, np.asarray(nearest_stored(values, Tensor(name, (), dtype, own))), own)
 
 
 def takes_nibbles(step: Step) -> bool:
@@ -54,7 +54,7 @@ class IntegerNetwork:
     values: Values = field(default_factory=dict)  # of the new tensors
     nibbles: set[Tensor] = field(default_factory=set)
     rounded: dict[Step, Rounded] = field(default_factory=dict)
-    layer: Layer = Layer(0, "", "")  # noqa: RUF009 (it is frozen)
+    layer: Layer = NO_LAYER
 
     def typed(self, tensor: Tensor) -> Tensor:
         if tensor not in self.scales:
@@ -78,7 +78,7 @@ class IntegerNetwork:
         given = [self.real(steps[0].source)]
         if steps[1:]:
             pairs = zip(exact, (self.typed(step.source) for step in steps), strict=True)
-            given = [t.real(stored(x, t)).astype(np.float32) for x, t in pairs]
+            given = [t.real(nearest_stored(x, t)).astype(np.float32) for x, t in pairs]
         # The bias must fit its accumulator, and the ratio of scales its multiplier.
         largest_bias = np.max([np.abs(np.asarray(step.inputs[2].data)) for step in steps], axis=0)
         accumulator_bits, ratio_bits = (29, 22) if source.dtype == _INT8 else (40, 30)
@@ -89,14 +89,13 @@ class IntegerNetwork:
         bits, source = self.weight_bits if takes_nibbles(step) else 8, self.held[step.source]
         if step not in self.rounded:
             self.rounded |= dict.fromkeys(alike, self.weight_rounding(alike, bits))
-        own, axis = self.rounded[step], 3 * (step.kind == "DEPTHWISE_CONV_2D")
+        own, axis = self.rounded[step], 3 if step.kind == "DEPTHWISE_CONV_2D" else 0
         quantization = Quantization(tuple(own.scales.tolist()), 0, axis)
         weights = constant(step.inputs[1].name, as_weights(step, own.steps), quantization)
-        self.nibbles.update([weights] * (bits == 4))
-        scales, dtype = (
-            own.scales * np.float32(scale_and_zero(source)[0]),
-            _INT32 if source.dtype == _INT8 else np.dtype(np.int64),
-        )
+        if bits == 4:
+            self.nibbles.add(weights)
+        scales = own.scales * np.float32(scale_and_zero(source)[0])
+        dtype = np.dtype(ACCUMULATORS[source.dtype.name])
         sums = np.rint((step.inputs[2].data + own.correction) / scales).clip(*type_range(dtype)).astype(dtype)
         return [source, weights, constant(step.inputs[2].name, sums, Quantization(tuple(scales.tolist())))]
 
@@ -118,15 +117,12 @@ class IntegerNetwork:
         """
         size, indices = 256, replace(output, dtype=_INT32, quantization=None)
         if source.dtype == _INT16:
-            size, coarse = (
-                _WIDE_TABLE,
-                Quantization((float32(scale_and_zero(source)[0] * 32768 / (_WIDE_TABLE // 2 - 1)),)),
-            )
+            size = _WIDE_TABLE
+            coarse = Quantization((float32(scale_and_zero(source)[0] * 32768 / (size // 2 - 1)),))
             source = self.add("QUANTIZE", [source], replace(source, quantization=coarse))
         places = self.add("ADD", [self.add("CAST", [source], indices), integers([size // 2])], indices)
-        (results,) = Formula.of(step.options["function"], x=np.float32).evaluate(
-            source.real(np.arange(size) - size // 2)
-        )
+        arguments = source.real(np.arange(size) - size // 2)
+        (results,) = Formula.of(step.options["function"], x=np.float32).evaluate(arguments)
 
         def gathered(values: Array, quantization: Quantization | None = None) -> Tensor:
             table = _rounded_constant(f"{output.name}/table", values, _INT8, quantization)
@@ -134,7 +130,7 @@ class IntegerNetwork:
 
         if output.dtype == _INT8:
             return gathered(results, output.quantization)
-        whole, unit = stored(results, output).astype(int).clip(max=127 * 257), scale_and_zero(output)[0]
+        whole, unit = nearest_stored(results, output).astype(int).clip(max=127 * 257), scale_and_zero(output)[0]
         high = whole + 128 >> 8
         planes = (
             gathered(high * unit * 256, Quantization((unit * 256,))),
@@ -146,11 +142,10 @@ class IntegerNetwork:
         output = self.typed(step.output)
         if step.kind == "CURVE":
             return self.table(step, self.held[step.source], output)
-        inputs = (
-            self.parameters(step, alike)
-            if step.kind in FILTERS
-            else [self.operand(step, t, output) for t in step.inputs]
-        )
+        if step.kind in FILTERS:
+            inputs = self.parameters(step, alike)
+        else:
+            inputs = [self.operand(step, tensor, output) for tensor in step.inputs]
         return self.add(step.kind, inputs, output, **step.options)
 
     def build(self, advance: Callable[[float], None]) -> None:

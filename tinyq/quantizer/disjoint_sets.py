@@ -1,4 +1,4 @@
-"""Disjoint sets."""
+"""Groups of things that must share a gain, a scale or a width."""
 
 from collections.abc import Hashable, Iterable
 from typing import Generic, TypeVar
@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T", bound=Hashable)
 
 
-class Sets(Generic[T]):
+class DisjointSets(Generic[T]):
     """Anything that was never joined is a set by itself."""
 
     def __init__(self) -> None:
