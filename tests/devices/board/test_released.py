@@ -20,6 +20,8 @@ EXCHANGES = [
     (bytes.fromhex(request), bytes.fromhex(reply))
     for request, reply in re.findall(r"> (\w+)\n< (\w+)", (RELEASED / "protocol-1.txt").read_text())
 ]
+# What that monitor said next to CLOCK, a command that it did not have.
+REFUSED_CLOCK = (bytes.fromhex("00030907010105d5ade55600"), bytes.fromhex("00038207010105562cd39000"))
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -39,10 +41,11 @@ def test_the_monitor_answers_a_released_host_byte_for_byte():
 
 def test_the_host_understands_a_released_monitor(monkeypatch):
     class Recording:
-        receive = staticmethod(dict(EXCHANGES).__getitem__)
+        receive = staticmethod(dict([*EXCHANGES, REFUSED_CLOCK]).__getitem__)
 
     monkeypatch.setattr(channel.secrets, "randbits", lambda bits: 0xFFFFFFFC)
-    device, place = HostedLink(Recording).connect(), Place(Region.ARENA, 2, 4)
+    board = find_board(RELEASED / "nucleo-f446re")
+    device, place = HostedLink(Recording).connect(board), Place(Region.ARENA, 2, 4)
     device.check_core()
     device.reset()
     device.write(place, bytes([0, 4, 8, 200]))
@@ -52,3 +55,4 @@ def test_the_host_understands_a_released_monitor(monkeypatch):
     device.checksum(ARENA)
     with pytest.raises(ToolError, match="outside the payload"):
         device.read(Place(Region.STATE, 1, 4))
+    assert device.read_clock_hz() == 16_000_000

@@ -71,7 +71,8 @@ class BoardDevice(Device):
 
     def read_clock_hz(self) -> int:
         """The clock that the board has reached. It is that of its file unless its board.c says otherwise."""
-        return protocol.WORD.unpack(self._request(Command.CLOCK))[0] or self._board.file.clock_hz
+        (clock_hz,) = protocol.WORD.unpack(self._request(Command.CLOCK, if_unknown=protocol.WORD.pack(0)))
+        return clock_hz or self._board.file.clock_hz
 
     def reset(self) -> None:
         self._request(Command.RESET)
@@ -112,7 +113,8 @@ class BoardDevice(Device):
             stack_bytes=max((stack_bytes for _, stack_bytes in costs), default=0),
         )
 
-    def _request(self, command: Command, body: bytes = b"") -> bytes:
+    def _request(self, command: Command, body: bytes = b"", *, if_unknown: bytes | None = None) -> bytes:
+        """`if_unknown` stands for the reply of a monitor that is older than the command."""
         name = self._board.name
         timeout_s = self._board.file.serial.call_timeout_s if command in _CALLS else _TRANSFER_TIMEOUT_S
         reply = self._channel.request(command, body, timeout_s)
@@ -131,6 +133,8 @@ class BoardDevice(Device):
             )
         if reply.kind in _CRASHES:
             raise describe_fault(reply, self._board)
+        if reply.kind == Status.BAD_REQUEST and if_unknown is not None:
+            return if_unknown
         if reply.kind != Status.OK:
             raise ToolError(f"{name} refused a {command.name} request outside the payload's memory or steps")
         return reply.body
