@@ -11,7 +11,7 @@ from tests.support.needs import need_posix
 from tests.support.payloads import arena, device_running, every_build, need_toolchain
 from tinyq.build import cache
 from tinyq.build.elf import read_image
-from tinyq.build.toolchain import find_toolchain, installed_toolchains
+from tinyq.build.toolchain import find_toolchain
 from tinyq.errors import RequestError, ToolError
 from tinyq.targets import TARGET_NAMES
 
@@ -35,7 +35,7 @@ def own_cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize("target", TARGET_NAMES)
 def test_gcc_is_preferred_and_zig_needs_nothing_on_the_path(target, tmp_path, monkeypatch):
     need_toolchain(target, "gcc")
-    assert [toolchain.kind for toolchain in installed_toolchains(target)] == ["gcc", "zig"]
+    assert find_toolchain(target).kind == "gcc"
     monkeypatch.setenv("PATH", str(tmp_path))
     assert find_toolchain(target).kind == "zig"
     with pytest.raises(ToolError, match=r"no GCC.*install"):

@@ -67,7 +67,8 @@ def test_no_count_gets_worse(name, plan):
         RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
     worse = {what: (was, counts[what]) for what, was in record[key].items() if counts[what] > SLACK * was + 16}
     assert not worse, "recorded, and now"
-    assert name in BUILT or flash_bytes <= CMSIS_NN[name]["riscv" if target is D45 else "arm"]["flash_bytes"]
+    if name not in BUILT and plan != "m7":  # CMSIS-NN's flash was not recorded for the M7
+        assert flash_bytes <= CMSIS_NN[name]["riscv" if target is D45 else "arm"]["flash_bytes"]
 
 
 def test_the_benchmark_tool_tabulates_a_folder_and_reports_a_bad_file(tmp_path):

@@ -199,8 +199,3 @@ def find_toolchain(target: Target | str, choice: str = "auto", *, fpu: str | Non
     if choice == "gcc":
         raise ToolError(f"found no GCC that can link for {target}; {remedy}, or use --toolchain zig")
     raise ToolError(f"found no compiler for {target}; run `pip install ziglang`, or {remedy}")
-
-
-def installed_toolchains(target: Target | str) -> list[Toolchain]:
-    """Every usable compiler for the target, the default first."""
-    return list(_toolchains(find_target(target), "auto", None))

@@ -12,7 +12,7 @@ from tinyq.devices.board import emulators, programmers
 from tinyq.devices.board.link import DENIED_REMEDY
 from tinyq.devices.board.ports import usb_ports
 from tinyq.errors import ToolError
-from tinyq.targets import CORTEX_M4, D45, PORTABLE, Target
+from tinyq.targets import CORTEX_M4, CORTEX_M55, D45, PORTABLE, Target
 from tinyq.workflows.interpreters import INTERPRETERS, describe
 
 _GCC_TARGETS = {"GCC for Arm": CORTEX_M4, "GCC for RISC-V": D45, "C compiler for this computer": PORTABLE}
@@ -20,7 +20,7 @@ _EXTRAS = {"onnx": "reading .onnx files", "onnxruntime": "tinyq compare on .onnx
 _COMMANDS = (
     ("openocd", "programming boards", programmers.REMEDIES["openocd"]),
     ("pyocd", "programming Arm boards without OpenOCD", programmers.REMEDIES["pyocd"]),
-    ("qemu-system-arm", "cortex-m55, and --emulate on Arm boards", emulators.REMEDIES["qemu"]),
+    ("qemu-system-arm", f"{CORTEX_M55}, and --emulate on Arm boards", emulators.REMEDIES["qemu"]),
     ("qemu-system-riscv32", "--emulate on qemu-riscv32", emulators.REMEDIES["qemu"]),
     ("renode", "--board NAME:renode --emulate", emulators.REMEDIES["renode"]),
 )
