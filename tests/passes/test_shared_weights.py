@@ -38,6 +38,18 @@ def test_steps_with_one_set_of_scales_are_left_whole():
     assert all(node.op.requantization for node in graph.nodes if isinstance(node.op, Filter))
 
 
+@pytest.mark.parametrize(("padding", "split"), [("VALID", 3), ("SAME", 2)])
+def test_a_head_shared_by_images_with_other_zero_points_pads_each_with_its_own(padding, split):
+    net = Network()
+    images = [net.input(size, size, 8) for size in (6, 5, 4)]
+    images[0].zero, images[1].zero, images[2].zero = -128, -128, 40
+    outputs = [net.conv(image, 16, kernel=3, padding=padding) for image in images]
+    for _, inputs, *_ in net.file.operators:
+        inputs[1:] = net.file.operators[0][1][1:]
+    filters = [node.op for node in optimized(net.model(*outputs).graph).nodes if isinstance(node.op, Filter)]
+    assert sum(op.requantization is None for op in filters) == split
+
+
 def test_products_with_other_scales_have_one_formula():
     net = Network()
     factors = [net.input(256), net.input(256)]

@@ -35,8 +35,11 @@ def _shared_part(node: Node) -> Hashable | None:
     if not isinstance(node.op, Filter) or not all(tensor.is_constant for tensor in node.inputs[1:]):
         return None
     op, rows, _ = _filter(node)
-    is_worthwhile = op.window.output_pixels == 1 or rows.shape[1] >= _SHORTEST_SUM
-    return (type(op).__name__, node.inputs[0].dtype.name, rows.shape, rows.tobytes()) if is_worthwhile else None
+    if op.window.output_pixels > 1 and rows.shape[1] < _SHORTEST_SUM:
+        return None
+    # Padding stands for the zero point, so another one would change the sums by less at the edges than in the middle.
+    padding = op.input_zero_point if op.window.is_padded else None
+    return type(op).__name__, node.inputs[0].dtype.name, padding, rows.shape, rows.tobytes()
 
 
 def _start(node: Node) -> Hashable:
