@@ -80,6 +80,15 @@ def test_depthwise_taps_that_only_meet_padding(target):
     run(bench)
 
 
+def test_a_tall_filter_on_bands_of_one_pixel(target):
+    bench = Bench(target, np.random.default_rng(4))
+    for height in (8, 9, 17):
+        node = filter_node(bench.rng, Convolution, Window(same_axis(5, height), same_axis(1), 9), 5, 3)
+        for kernel in bench.offers(node):
+            bench.add(node, kernel, [range(1), range(1, 5)])
+    run(bench)
+
+
 def keyword_spotting_layer(rng, family, kernel):
     window = Window(same_axis(25, kernel), same_axis(5, kernel), 64)
     scaling = relu(2.0 ** rng.uniform(-9, -7, 64)), rng.integers(-3000, 3000, 64, dtype=np.int32)

@@ -128,7 +128,7 @@ class Tiling:
             # A loop's own instructions fit in the slots that the products leave free, so a short one is as fast.
             group = period * (2 if period == 1 and in_line > 3 else 1)
         else:
-            most = _DENSE_UNROLL if self.pixels == 1 and in_line > 3 else max(in_line, period)
+            most = max(_DENSE_UNROLL if self.pixels == 1 and in_line > 3 else in_line, period)
             group = min(range(most - most % period, most // 2, -period), key=lambda size: self.steps % size)
         trips, head = divmod(self.steps - tail, group)
         is_short = trips < 1 if self.pixels == 1 else trips < 2 or self.steps <= in_line
