@@ -21,7 +21,9 @@ from tinyq.targets import Target
 _RUNS = (16, 1)  # elements a trip
 _BATCH = 4  # elements in registers at once
 _FEWEST_GATED_ROWS = 16
-_ROWS_A_TRIP = 8
+_ROWS_A_TRIP, _LONG_TRIPS = 8, range(25, 7, -1)
+_GATE_SHIFT = 23  # the most that a difference of two bytes allows
+_GATE_NUDGES = sorted(range(-24, 25), key=abs)
 _FEWEST_PRODUCTS = 16  # to be worth the search for their form
 
 
@@ -65,6 +67,21 @@ class _Product:
         return self.rescale.apply(asm, total, constants)
 
 
+@dataclass(frozen=True)
+class _Gate:
+    """A product whose scale goes into the slope of each channel's line. Its constants are that scale and an offset."""
+
+    zero_points: tuple[int, ...]
+    end: _Sum
+
+    def line(self, asm: ThumbWriter, fixed: Register, side: int, constants: list[Register]) -> list[Register]:
+        slope = asm.op("smmulr", asm.op("lsls", asm.add(fixed, -self.zero_points[side]), _GATE_SHIFT), constants[0])
+        return [slope, asm.op("mls", slope, asm.constant(self.zero_points[1 - side]), constants[1])]
+
+    def finish(self, asm: ThumbWriter, total: Register, constants: list[Register]) -> Register:
+        return self.end.finish(asm, total, constants)
+
+
 def elementwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     op = node.op
     if isinstance(op, Lookup) and op.table.itemsize == 1 and node.inputs[0].size == node.output.size:
@@ -80,7 +97,10 @@ def elementwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         repeated = sizes.index(period) if period else None
         function = partial(_pair, combine, repeated, period, core)
         if repeated is not None and node.output.size >= _FEWEST_GATED_ROWS * period:
-            yield _by_channel(node, combine, table, repeated, core)
+            pixels = node.output.size // period
+            form = (isinstance(combine, _Product) and _as_gate(op, repeated)) or found
+            for run in sorted({_ROWS_A_TRIP, min(_LONG_TRIPS, key=lambda count: pixels % count)}):
+                yield _by_channel(node, *form, repeated, run, core)
         yield from _kernels(node, "add" if isinstance(combine, _Sum) else "multiply", table, function, period)
 
 
@@ -107,6 +127,27 @@ def _as_product(op: Map, node: Node) -> tuple[_Product, Array] | None:
     zero = np.zeros(1, np.int64)
     found = choose_rescaling(meaning.requantization, Sums(zero + ends.min(), zero + ends.max(), zero), zero)
     return (_Product(meaning.zero_points, found.code), low_words(found.constants)) if found else None
+
+
+def _as_gate(op: Map, side: int) -> tuple[_Gate, Array] | None:
+    """Slopes are rounded, so every pair of inputs is tried: each bounds the offset from above and from below."""
+    assert isinstance(op.meaning, ScaledProduct)
+    zero_points, scaling = op.meaning.zero_points, op.meaning.requantization
+    gates, values = (np.arange(-128, 128, dtype=np.int64) - zero_points[index] for index in (side, 1 - side))
+    products, scale = np.outer(gates, values), scaling.scales.item()
+    shift = 31 - int(abs(products).max() * scale + abs(scaling.zero_point - scaling.low - 128) + 2).bit_length()
+    ideal = round(scale * 2.0 ** (shift + 32 - _GATE_SHIFT))
+    if shift < 1:
+        return None
+    outputs = scaling.apply(products.astype(np.int32)[..., None])[..., 0].astype(np.int64)
+    for factor in (ideal + nudge for nudge in _GATE_NUDGES):
+        totals = np.outer((gates * factor << _GATE_SHIFT) + 2**31 >> 32, values)
+        least = (outputs - scaling.low - 128 << shift) - totals
+        offset = least.max(where=outputs > scaling.low, initial=-(2**31))
+        is_exact = offset < least.min(where=outputs < scaling.high, initial=2**31) + (1 << shift)
+        if is_exact and abs(totals + offset).max() < 2**31:
+            return _Gate(zero_points, _Sum(shift, scaling.low, scaling.high)), low_words(np.array([factor, offset, 0]))
+    return None
 
 
 def _kernels(
@@ -138,16 +179,18 @@ def _kernels(
     return map(kernel, sorted({max(n for n in range(1, most + 1) if period % n == 0) for most in _RUNS}))
 
 
-def _by_channel(node: Node, combine: _Sum | _Product, table: Array, side: int, core: Target) -> Kernel:
+def _by_channel(
+    node: Node, combine: _Sum | _Product | _Gate, table: Array, side: int, run: int, core: Target
+) -> Kernel:
     """Where one input has a value for each channel, a channel at a time needs only one product for each element."""
     channels = node.inputs[side].size
 
     def parts(rows: int) -> list[tuple[Assembled, int, int]]:
         """The function, its first element and its trips."""
         pixels = node.output.size // node.row_count * rows // channels
-        trips, rest = divmod(pixels, _ROWS_A_TRIP)
-        stretches = (_ROWS_A_TRIP, 0, trips), (1, (pixels - rest) * channels, rest)
-        return [(_columns(combine, side, channels, core, run), first, n) for run, first, n in stretches if n]
+        trips, rest = divmod(pixels, run)
+        stretches = (run, 0, trips), (1, (pixels - rest) * channels, rest)
+        return [(_columns(combine, side, channels, core, step), first, n) for step, first, n in stretches if n]
 
     def emit(unit: Unit, call: Call) -> str:
         name, source, values = layer_table(unit, node, table), call.input(1 - side), call.input(side)
@@ -164,7 +207,7 @@ def _by_channel(node: Node, combine: _Sum | _Product, table: Array, side: int, c
 
 
 @cache
-def _columns(combine: _Sum | _Product, side: int, channels: int, core: Target, run: int) -> Assembled:
+def _columns(combine: _Sum | _Product | _Gate, side: int, channels: int, core: Target, run: int) -> Assembled:
     parameters = "const uint32_t *form", "int8_t *output", "const int8_t *input", "int trips", "const int8_t *values"
     asm = ThumbWriter(f"Combines {channels} channels with a value each, {run} pixels a trip.", *parameters, core=core)
     form_slot, target_slot, source_slot, trips = map(asm.save, asm.arguments)
@@ -175,7 +218,7 @@ def _columns(combine: _Sum | _Product, side: int, channels: int, core: Target, r
             asm.store(asm.add(pointer, 1), slot)
         slope, intercept, *constants = combine.line(asm, fixed, side, words)
         with asm.count_down(asm.load(trips), "trips"):
-            for batch in _batches(run):
+            for batch in _batches(run, _BATCH if constants else 2 * _BATCH):
                 loaded = [asm.load(source, i * channels, "ldrsb") for i in batch]
                 results = [combine.finish(asm, asm.op("mla", x, slope, intercept), constants) for x in loaded]
                 for i, value in zip(batch, results, strict=True):
