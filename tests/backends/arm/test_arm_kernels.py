@@ -11,11 +11,14 @@ from tests.support.kernel_bench import INT8, INT16, Bench, filter_node, pick, ra
 from tests.support.layers import case
 from tests.support.needs import need_tool
 from tests.support.payloads import WARNINGS, need_toolchain
+from tinyq.backends.arm.dsp.elementwise import _as_gate
 from tinyq.backends.waits import pricing_chip
 from tinyq.devices.opener import open_device
+from tinyq.formula.expression import Formula, literal
 from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Tensor
 from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.ops.elementwise import Map, ScaledProduct
 from tinyq.ops.pooling import AveragePool
 from tinyq.ops.reduction import Sum
 from tinyq.ops.requantization import Requantization, Rule
@@ -78,7 +81,7 @@ def random_3x3(rng):
 
 
 def random_line(rng):
-    axes = [same_axis(1), same_axis(pick(rng, 1, 4, 9, 40), pick(rng, 2, 3, 4, 5), pick(rng, 1, 1, 2))]
+    axes = [same_axis(1), same_axis(pick(rng, 1, 4, 9, 40, 63), pick(rng, 2, 3, 4, 5), pick(rng, 1, 1, 2))]
     window = Window(*axes[:: pick(rng, 1, -1)], pick(rng, 1, 3, 8, 300))
     return filter_node(rng, Depthwise, window, window.channels, pick(rng, -128, 127, 0))
 
@@ -108,6 +111,17 @@ def random_dot(rng):
     whole = Window(Axis(3, 1, 3), Axis(2, 1, 2), 5)
     window = pick(rng, whole, *(Window(same_axis(3), same_axis(n), pick(rng, 1, 6, 7, 64, 333)) for n in (1, 1, 4)))
     return filter_node(rng, Convolution, window, 1, pick(rng, -128, 5))
+
+
+def scaled_product(meaning):
+    def formula(a, b):
+        first, second = (x.cast(np.int32) - zero for x, zero in zip((a, b), meaning.zero_points, strict=True))
+        scaling = meaning.requantization
+        return scaling.requantized(
+            first * second, *(literal(each[0], each.dtype) for each in scaling.operands.values())
+        )
+
+    return Map(Formula.of(formula, a=INT8, b=INT8), meaning=meaning)
 
 
 def random_channel_map(rng):
@@ -261,9 +275,10 @@ def test_the_largest_sums_and_weights_that_cannot_share_a_halfword(core, weights
 @pytest.mark.parametrize("zero_point", [-128, 3], ids=["rectified", "signed"])
 def test_sums_that_fill_their_fields_of_a_long_product(target, zero_point):
     """64 weights of 127 just fit 21 bits, with 65 they take two chunks, and -128 is one too many at 64.
-    A bias of 8191 just fits beside them."""
+    A bias of 8191 just fits beside them. At 32, two sums just fit one field together, with a bias below 4096."""
     bench = new_bench(12, target)
     sizes = (63, 2**19), (64, 2**19), (65, 2**19), (129, 2**19), (64, 8191), (64, -8191), (64, -8193)
+    sizes += (32, 4095), (32, -4095), (32, -4097), (32, 8200)
     for (depth, bias), weights in product(sizes, ((127, 127), (-128, -128), (127, -128), (-127, 127))):
         window = Window(same_axis(1), same_axis(23), depth)
         scaling = Requantization(np.full(4, 2.0**-13.1), zero_point, -128, 127, INT8), np.full(4, bias, np.int32)
@@ -271,6 +286,37 @@ def test_sums_that_fill_their_fields_of_a_long_product(target, zero_point):
         node.inputs[1].data[0::2], node.inputs[1].data[1::2] = weights
         kernel = next(offer for offer in bench.offers(node) if "smlal" in offer.name)
         bench.add(node, kernel, [range(1)], [extremes(window)])
+    run(bench)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m7"])
+def test_lines_taken_two_outputs_at_a_time(target):
+    """Of odd and even lengths, with and without a loop, and with no padding, the usual, and all of it in front."""
+    bench = new_bench(15, target)
+    for taps, size in product((3, 5), (5, 6, 41, 58)):
+        for x in (same_axis(size, taps), Axis(size, size - taps + 1, taps), Axis(size, size, taps, pad=taps - 1)):
+            scales = Requantization(2.0 ** bench.rng.uniform(-9, -7, 3), pick(bench.rng, -128, 9), -128, 127, INT8)
+            node = filter_node(bench.rng, Depthwise, Window(same_axis(1), x, 3), 3, -37, (scales, np.int32([5, 0, -9])))
+            bench.add(node, [offer for offer in bench.offers(node) if "line" in offer.name][-1], [range(1)])
+    run(bench)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m7"])
+def test_a_gate_on_every_pair_of_bytes(target):
+    bench, every, forms = new_bench(16, target), np.arange(-128, 128, dtype=np.int8), set()
+    inputs = Tensor("x", (256, 256), INT8), Tensor("gate", (256,), INT8)
+    for zero_points, scale, bounds in [
+        ((-128, -128), 0.0061234, (-128, -128, 127)),
+        ((-128, -128), 0.0193577, (-128, -128, 127)),
+        ((11, -128), 0.0047911, (-3, -3, 90)),
+        ((11, -128), 0.0047911, (-3, -128, 127)),
+    ]:
+        meaning = ScaledProduct(zero_points, Requantization(np.array([scale]), *bounds, INT8))
+        node = nodes.make_node(scaled_product(meaning), inputs, (256, 256))
+        forms.add(_as_gate(node.op, 1) is not None)
+        kernel = [offer for offer in bench.offers(node) if "by channel" in offer.name][-1]
+        bench.add(node, kernel, [range(node.row_count)], [every[:, None].repeat(256, axis=1), every])
+    assert forms == {True, False}
     run(bench)
 
 

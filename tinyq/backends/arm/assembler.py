@@ -105,7 +105,7 @@ class ThumbWriter:
     ) -> Register:
         return self.op(kind, self._address(base, offset), into=into)
 
-    def store(self, value: Register, base: Register | Slot, offset: int = 0, kind: str = "str") -> None:
+    def store(self, value: Register, base: Register | Slot, offset: int | Register = 0, kind: str = "str") -> None:
         self._code.append(Instruction(kind, (value, self._address(base, offset)), 0, self._loops))
 
     def save(self, value: Register) -> Slot:

@@ -81,7 +81,8 @@ def _arrange(op: Filter, filters: Array, bias: Array, core: Target) -> tuple[Lon
         return None
     starts = rescaling.constants[:, 0]
     if min((starts + sums.least).min(), -(starts + sums.most).max()) > -MIDDLE:
-        tile = LongTile(core, 1, depth, channels, rescaling.code, starts_inside=True, is_signed=True)
+        carries = bool(sums.largest_accumulator.reshape(-1, 2).sum(axis=1).max() >= MIDDLE)
+        tile = LongTile(core, 1, depth, channels, rescaling.code, starts_inside=True, is_signed=True, carries=carries)
         return tile, partial(_table, weights, _first_fields(starts, MIDDLE), rescaling.constants)
     for chunks in range(1, depth):
         steps = ceil_div(depth, chunks)

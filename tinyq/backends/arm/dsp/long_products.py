@@ -40,6 +40,7 @@ class LongTile:
     rescale: Rescale
     starts_inside: bool  # whether the fields begin at their channels' starts, or at MIDDLE
     is_signed: bool = False  # the starts inside are the true ones, with MIDDLE added in the two lower fields
+    carries: bool = True  # whether the two sums in a middle field may together overflow it
 
     @property
     def depth(self) -> int:
@@ -110,7 +111,8 @@ def _tile(asm: ThumbWriter, tile: LongTile, inputs: Register, weights: Register,
     def accumulators() -> list[list[Pair]]:
         """For each two channels, that of pixels 0 and 1, and that of pixels 2 and 0."""
         if tile.starts_inside:
-            return [[(head(2 * half), head(2 * half + 1)) for _ in range(2)] for half in range(2)]
+            starts = [(head(2 * half), head(2 * half + 1)) for half in range(2)]
+            return [[(low, high), (asm.op("mov", low), asm.op("mov", high))] for low, high in starts]
         low, high = asm.constant(MIDDLE), asm.add(asm.constant(MIDDLE << 10), 2 * MIDDLE >> 11)
         copies = [(asm.op("mov", low), asm.op("mov", high)) for _ in range(3)]
         return [copies[:2], [copies[2], (low, high)]]
@@ -125,7 +127,7 @@ def _tile(asm: ThumbWriter, tile: LongTile, inputs: Register, weights: Register,
             sums = accumulators()
             _accumulate(asm, tile, inputs, weights, sums, loop_end)
             for half in range(2):
-                for values, slots in zip(_separate(asm, *sums[half]), totals[2 * half :], strict=False):
+                for values, slots in zip(_separate(asm, tile, *sums[half]), totals[2 * half :], strict=False):
                     for value, slot in zip(values, slots, strict=True):
                         asm.store(asm.op("adds", asm.load(slot), value), slot)
     asm.add(weights, -8 * tile.depth, into=weights)
@@ -136,7 +138,7 @@ def _tile(asm: ThumbWriter, tile: LongTile, inputs: Register, weights: Register,
             values = [asm.load(slot) for slot in totals[lane]]
         else:
             if lane % 2 == 0:
-                both = _separate(asm, *sums[lane // 2], is_signed=tile.is_signed)
+                both = _separate(asm, tile, *sums[lane // 2])
             values = both[lane % 2]
             if not tile.starts_inside:
                 start = head(lane)
@@ -148,8 +150,8 @@ def _tile(asm: ThumbWriter, tile: LongTile, inputs: Register, weights: Register,
         words = words or outputs
     offset, *pixels = asm.load(channel), *(asm.load(inputs, 4 + 4 * pixel) for pixel in range(PIXELS))
     asm.advance(inputs, 4 * PIXELS)
-    for word, target in zip(words, [asm.op("adds", pixel, offset) for pixel in pixels], strict=True):
-        asm.store(word, target)
+    for word, pixel in zip(words, pixels, strict=True):
+        asm.store(word, pixel, offset)
 
 
 def _accumulate(
@@ -165,8 +167,9 @@ def _accumulate(
 
     # A step is 24 bytes of code. On a Cortex-M4 the whole loop over blocks must stay within a 1 KB cache.
     # An M7 would mispredict the end of a short loop.
-    is_dual = tile.core.has(Feature.DUAL_ISSUE)
-    most = 32 if is_dual and tile.steps <= 32 else 17 if is_dual or tile.rescale.method is Method.LINE else 12
+    is_dual, method = tile.core.has(Feature.DUAL_ISSUE), tile.rescale.method
+    most = 32 if is_dual and tile.steps <= 32 else 17 if is_dual or method is Method.LINE else 12
+    most = max(most, 16 * (method is Method.PRODUCTS and tile.starts_inside))
     first, trips, unroll = plan_loop(tile.steps, most)
     add_steps(first)
     if trips:
@@ -174,19 +177,19 @@ def _accumulate(
             add_steps(unroll)
 
 
-def _separate(asm: ThumbWriter, first: Pair, second: Pair, *, is_signed: bool = False) -> list[list[Register]]:
+def _separate(asm: ThumbWriter, tile: LongTile, first: Pair, second: Pair) -> list[list[Register]]:
     """The six sums, by channel and pixel. No lower field is negative, so none borrows from the next."""
 
     def field(word: Register) -> Register:
         value = asm.op("ubfx", word, 0, FIELD_BITS)
-        return asm.add(value, -MIDDLE * is_signed, into=value)
+        return asm.add(value, -MIDDLE * tile.is_signed, into=value)
 
     def upper_fields(halves: Pair, known: Register) -> Pair:
         """The middle field less `known`, and the top one less what their total carried into it."""
         low, high = halves
         part = asm.op("rsb", known, low, f"lsr #{FIELD_BITS}")
         middle = asm.op("add", part, high, f"lsl #{32 - FIELD_BITS}")
-        top = asm.op("add", high, part, f"asr #{32 - FIELD_BITS}")
+        top = asm.op("add", high, part, f"asr #{32 - FIELD_BITS}") if tile.carries else high
         return field(middle), asm.op("asrs", top, 2 * FIELD_BITS - 32)
 
     x0w0, x2w0 = field(first[0]), field(second[0])
