@@ -98,9 +98,9 @@ def elementwise_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         function = partial(_pair, combine, repeated, period, core)
         if repeated is not None and node.output.size >= _FEWEST_GATED_ROWS * period:
             pixels = node.output.size // period
-            form = (isinstance(combine, _Product) and _as_gate(op, repeated)) or found
+            line, words = (_as_gate(op, repeated) if isinstance(combine, _Product) else None) or found
             for run in sorted({_ROWS_A_TRIP, min(_LONG_TRIPS, key=lambda count: pixels % count)}):
-                yield _by_channel(node, *form, repeated, run, core)
+                yield _by_channel(node, line, words, repeated, run, core)
         yield from _kernels(node, "add" if isinstance(combine, _Sum) else "multiply", table, function, period)
 
 
