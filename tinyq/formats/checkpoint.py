@@ -30,6 +30,11 @@ class Checkpoint:
         return body + _CHECKSUM.pack(zlib.crc32(body))
 
 
+def model_hash_in(data: bytes) -> bytes:
+    """What the header says, unchecked."""
+    return bytes(_HEADER.unpack_from(data.ljust(_HEADER.size))[2])
+
+
 def decode_checkpoint(data: bytes, model_hash: bytes, state_bytes: int) -> Checkpoint:
     if len(data) < OVERHEAD_BYTES or not data.startswith(_MAGIC):
         raise RequestError("is not a tinyq checkpoint")

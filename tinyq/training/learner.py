@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from tinyq.errors import ModelWarning, RequestError
 from tinyq.formats.checkpoint import HASH_BYTES
+from tinyq.formats.scheme import Scheme
 from tinyq.formats.tflite_edit import with_new_head, with_parameters, with_wider_head
 from tinyq.graph import Array, Tensor
 from tinyq.model import Model, as_model, model_from_bytes
@@ -77,6 +79,19 @@ def _with_other_head(data: bytes, trainee: Trainee, task: Task) -> bytes:
     return with_wider_head(data, head.layer.index, weights, bias, rows, independent=not trainee.takes_labels)
 
 
+def model_hasher(model: Model, trainee: Trainee) -> Callable[[Scheme], bytes]:
+    """Hashes what gives a checkpoint's bytes their meaning. The target, plan and boundary play no part."""
+    of_file = hashlib.sha256(model.data)
+
+    def with_scheme(scheme: Scheme) -> bytes:
+        text = repr((scheme.biases, [(index, float(share)) for index, share in scheme.weights.items()]))
+        digest = of_file.copy()
+        digest.update((text if trainee.takes_labels else text + trainee.loss).encode())
+        return digest.digest()[:HASH_BYTES]
+
+    return with_scheme
+
+
 @dataclass(frozen=True, eq=False)
 class Learner:
     model: Model
@@ -84,11 +99,7 @@ class Learner:
 
     @cached_property
     def model_hash(self) -> bytes:
-        """Covers what gives a checkpoint's bytes their meaning. The target, plan and boundary play no part."""
-        scheme = self.graphs.scheme
-        text = repr((scheme.biases, [(index, float(share)) for index, share in scheme.weights.items()]))
-        text += self.graphs.trainee.loss if self.graphs.mean_squares else ""
-        return hashlib.sha256(self.model.data + text.encode()).digest()[:HASH_BYTES]
+        return model_hasher(self.model, self.graphs.trainee)(self.graphs.scheme)
 
     @property
     def state_bytes(self) -> int:

@@ -9,10 +9,14 @@ import numpy as np
 
 from tinyq.errors import RequestError
 from tinyq.formats.atomic import write_file
-from tinyq.formats.checkpoint import HASH_BYTES, Checkpoint, decode_checkpoint
+from tinyq.formats.checkpoint import HASH_BYTES, Checkpoint, decode_checkpoint, model_hash_in
+from tinyq.formats.scheme import Scheme
 from tinyq.graph import Array
-from tinyq.training.learner import Learner, State
+from tinyq.model import Model
+from tinyq.training.learner import Learner, State, model_hasher
 from tinyq.training.schedule import Schedule
+from tinyq.training.schemes import Update, trimmed_schemes
+from tinyq.training.trainee import Trainee
 
 _SHORTEST_INTERVAL_S = 2.0
 _WORK_FOR_EACH_SAVE = 10  # so that reading the state over a slow link takes a tenth of the time at most
@@ -25,6 +29,19 @@ def read_checkpoint(path: Path, learner: Learner, remedy: str) -> Checkpoint:
         raise RequestError(f"cannot read {path}: {error.strerror}; {remedy}") from None
     except RequestError as error:
         raise RequestError(f"{path} {error}; {remedy}") from None
+
+
+def saved_scheme(path: Path, model: Model, trainee: Trainee, update: Update | None) -> Scheme | None:
+    """The scheme that a RAM budget chose for this checkpoint, if one did.
+
+    Asking the budget again will not do: another target, or another version of tinyq, fits other layers into it.
+    """
+    try:
+        wanted = model_hash_in(path.read_bytes())
+    except OSError:
+        return None  # a first run; or else `read_checkpoint` will say what is wrong
+    hash_of = model_hasher(model, trainee)
+    return next((scheme for scheme in trimmed_schemes(trainee, update) if hash_of(scheme) == wanted), None)
 
 
 class CheckpointFile:

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tinyq.errors import RequestError
@@ -12,11 +12,14 @@ from tinyq.training.autodiff import gradient_path
 from tinyq.training.gradients import passes_gradient
 from tinyq.training.trainee import Trainee
 
-Update = str | os.PathLike[str]
+Update = str | os.PathLike[str] | Scheme
+_TRIMMED_BY_A_BUDGET = ("biases", "all", None)
 _SHARES = (0.25, 0.5, 1.0)
 
 
 def exact_scheme(trainee: Trainee, update: Update | None) -> Scheme:
+    if isinstance(update, Scheme):
+        return update
     update = "head" if update is None else update
     indices = list(trainee.filters)
     if update in ("head", "biases", "all"):
@@ -40,20 +43,33 @@ def largest_scheme(trainee: Trainee, update: Update | None, fits: Callable[[Sche
 
     With no `update`, as much of `all` as the gradient can reach. If not even the head fits, the head.
     """
-    if update not in ("biases", "all", None):
+    if update not in _TRIMMED_BY_A_BUDGET:
         return exact_scheme(trainee, update)
+    scheme = _last_fitting(_bias_ladder(trainee, update), fits)
+    return scheme if update == "biases" else _last_fitting(_weight_ladder(trainee, scheme), fits)
+
+
+def trimmed_schemes(trainee: Trainee, update: Update | None) -> Iterator[Scheme]:
+    """All that `largest_scheme` chooses among. Checkpoints are matched against these, so none may ever be dropped."""
+    if update in _TRIMMED_BY_A_BUDGET:
+        for scheme in _bias_ladder(trainee, update):
+            yield from [scheme] if update == "biases" else _weight_ladder(trainee, scheme)
+
+
+def _bias_ladder(trainee: Trainee, update: Update | None) -> list[Scheme]:
     indices = list(trainee.filters)
     if update is None:
         indices = [i for i in indices if all(map(passes_gradient, gradient_path(trainee, [i])))]
-    scheme = _last_fitting([_scheme(trainee, indices[-n:], {}) for n in range(1, max(len(indices), 1) + 1)], fits)
-    if update == "biases":
-        return scheme
+    return [_scheme(trainee, indices[-n:], {}) for n in range(1, max(len(indices), 1) + 1)]
+
+
+def _weight_ladder(trainee: Trainee, scheme: Scheme) -> list[Scheme]:
     ladder = [scheme]
     for index in reversed(scheme.biases[:-1]):
         op = trainee.filters[index].op
         for share in _SHARES if isinstance(op, Convolution) and op.groups == 1 else (1.0,):
             ladder.append(_scheme(trainee, scheme.biases, {**ladder[-1].weights, index: share}))
-    return _last_fitting(ladder, fits)
+    return ladder
 
 
 def _last_fitting(ladder: Sequence[Scheme], fits: Callable[[Scheme], bool]) -> Scheme:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,14 @@ from tinyq.formats.scheme import Scheme
 from tinyq.graph import Array, Graph
 from tinyq.model import Model, ModelSource, as_model, model_from_bytes
 from tinyq.options import OPTIMIZATIONS
-from tinyq.program import Program
+from tinyq.program import DoesNotFit, Program
 from tinyq.reference import Reference
 from tinyq.training.answers import read_answers, samples_by_class, warn_of_gaps, warn_of_saturation
 from tinyq.training.autodiff import training_graphs
 from tinyq.training.engines import DeviceEngine, Engine, ReferenceEngine
 from tinyq.training.learner import Learner, State, Task, trainable_model
 from tinyq.training.program import learner_of, training_program
-from tinyq.training.resuming import CheckpointFile, read_checkpoint
+from tinyq.training.resuming import CheckpointFile, read_checkpoint, saved_scheme
 from tinyq.training.schedule import DEFAULT_EPOCHS, DEFAULT_RATE, Schedule, make_schedule
 from tinyq.training.schemes import Update, exact_scheme
 from tinyq.training.trainee import Trainee, ancestors
@@ -136,7 +137,8 @@ def train(
     schedule = make_schedule(samples, answers if trainee.takes_labels else None, epochs, learning_rate, seed)
     labelled = [*_inner_inputs(source.graph, inner.graph, samples.inputs), answers]
     held_out = [array[schedule.held_out] for array in labelled]
-    program = _plan(inner, Task(trainee.loss), update, target, board, ram_budget)
+    checkpoint = start_from or (None if restart else checkpoint_path(output))
+    program = _plan(inner, trainee, update, target, board, ram_budget, checkpoint)
     learner = (
         learner_of(program) if program else Learner(inner, training_graphs(trainee, exact_scheme(trainee, update)))
     )
@@ -194,19 +196,30 @@ def train(
 
 def _plan(
     model: Model,
-    task: Task,
+    trainee: Trainee,
     update: Update | None,
     target: str | None,
     board: str | Path | None,
     ram_budget: int | str | None,
+    checkpoint: FilePath | None,
 ) -> Program | None:
-    """The reference needs no plan, unless one has to choose the scheme."""
+    """The reference needs no plan, unless one has to choose the scheme. A checkpoint's scheme outranks the budget."""
     if target is None and board is None and ram_budget is None:
         return None
     core, found = choose_target(target, board)
     limit = found.ram_bytes if found else None
     budget = None if ram_budget is None else size_in_bytes(ram_budget)
-    return training_program(model, update, task, core, OPTIMIZATIONS[0], budget, "model", limit)
+    saved = saved_scheme(Path(checkpoint), model, trainee, update) if checkpoint and budget else None
+    plan = partial(training_program, model, saved or update, Task(trainee.loss), core, OPTIMIZATIONS[0])
+    try:
+        return plan(budget, "model", limit)
+    except DoesNotFit as error:
+        if saved is None:
+            raise
+        program = plan(error.smallest_bytes, "model", limit)
+        text = f"the layers that {checkpoint} trains need {error.smallest_bytes:,} bytes of RAM, more than the budget"
+        warnings.warn(text, ModelWarning, stacklevel=3)
+        return program
 
 
 def _inner_inputs(outer: Graph, inner: Graph, inputs: list[Array]) -> list[Array]:
