@@ -180,6 +180,10 @@ class Node:
     def macs(self) -> int:
         return self.op.macs(self)
 
+    @property
+    def constant_bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.inputs if tensor.is_constant)
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:

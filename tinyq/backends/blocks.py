@@ -12,7 +12,7 @@ from tinyq.ops.movement import Concatenate, Pad, Push, Reshape, Strided, Take, c
 _MOST_PROGRESSIONS = 4  # of a Take's indices; more are better read from a table
 
 
-class Axis(NamedTuple):
+class CopyAxis(NamedTuple):
     size: int
     source_stride: int
     target_stride: int
@@ -23,17 +23,17 @@ class Block:
     """Goes from an input to the output; with no `operand`, it is filled with a pad's value. All counts are elements."""
 
     operand: int | None
-    axes: tuple[Axis, ...]
+    axes: tuple[CopyAxis, ...]
     source_offset: int = 0
     target_offset: int = 0
 
-    def merged(self) -> tuple[list[Axis], int]:
+    def merged(self) -> tuple[list[CopyAxis], int]:
         """The fewest axes to loop over, and the run of neighbouring elements to do in each turn."""
-        axes: list[Axis] = []
+        axes: list[CopyAxis] = []
         for size, source, target in (axis for axis in self.axes if axis.size != 1):
             if axes and axes[-1][1:] == (size * source, size * target):
                 size *= axes.pop().size
-            axes.append(Axis(size, source, target))
+            axes.append(CopyAxis(size, source, target))
         is_run = axes and axes[-1][1:] == (int(self.operand is not None), 1)
         return (axes[:-1], axes[-1].size) if is_run else (axes, 1)
 
@@ -64,8 +64,8 @@ def may_overwrite_input(node: Node) -> bool:
     return isinstance(node.op, Reshape | Strided) and bool(node.op.aliases(node))
 
 
-def _run(size: int) -> Axis:
-    return Axis(size, 1, 1)
+def _run(size: int) -> CopyAxis:
+    return CopyAxis(size, 1, 1)
 
 
 def _resized(shape: Shape, axis: int | None, size: int) -> Shape:
@@ -76,14 +76,14 @@ def _strided(node: Node, op: Strided, rows: range) -> Block:
     shape, offset = op.shape, op.offset
     if node.rows and (use := node.rows.inputs[0]):
         shape, offset = _resized(shape, row_axis(shape), len(rows)), offset % (node.inputs[0].size // use.rows)
-    return Block(0, tuple(map(Axis, shape, op.strides, c_order_strides(op.shape))), source_offset=offset)
+    return Block(0, tuple(map(CopyAxis, shape, op.strides, c_order_strides(op.shape))), source_offset=offset)
 
 
 def _concatenated(node: Node, op: Concatenate, rows: range) -> Iterator[Block]:
     widths = [tensor.size // op.outer for tensor in node.inputs]
     offsets, count = list(accumulate(widths, initial=0)), op.outer // node.row_count * len(rows)
     for operand, width in enumerate(widths):
-        yield Block(operand, (Axis(count, width, offsets[-1]), _run(width)), target_offset=offsets[operand])
+        yield Block(operand, (CopyAxis(count, width, offsets[-1]), _run(width)), target_offset=offsets[operand])
 
 
 def _padded(node: Node, op: Pad, rows: range) -> Iterator[Block]:
@@ -94,12 +94,12 @@ def _padded(node: Node, op: Pad, rows: range) -> Iterator[Block]:
         shape, before = _resized(shape, axis, len(use.span(rows))), min(max(0, use.pad - rows.start), len(rows))
         widths[axis] = before, len(rows) - before - shape[axis]
     offset = 0
-    outer: tuple[Axis, ...] = ()
+    outer: tuple[CopyAxis, ...] = ()
     for size, (before, after), stride in zip(shape, widths, strides, strict=True):
         for first, width in ((0, before), (before + size, after)):
-            yield Block(None, (*outer, Axis(width * stride, 0, 1)), target_offset=offset + first * stride)
-        outer, offset = (*outer, Axis(size, 0, stride)), offset + before * stride
-    yield Block(0, tuple(map(Axis, shape, c_order_strides(node.inputs[0].shape), strides)), target_offset=offset)
+            yield Block(None, (*outer, CopyAxis(width * stride, 0, 1)), target_offset=offset + first * stride)
+        outer, offset = (*outer, CopyAxis(size, 0, stride)), offset + before * stride
+    yield Block(0, tuple(map(CopyAxis, shape, c_order_strides(node.inputs[0].shape), strides)), target_offset=offset)
 
 
 def _pushed(node: Node, op: Push) -> list[Block]:
@@ -107,7 +107,7 @@ def _pushed(node: Node, op: Push) -> list[Block]:
     width, new = node.output.size // op.outer, node.inputs[1].size // op.outer
     return [
         Block(0, (_run(node.output.size - new),), source_offset=new),
-        Block(1, (Axis(op.outer, new, width), _run(new)), target_offset=width - new),
+        Block(1, (CopyAxis(op.outer, new, width), _run(new)), target_offset=width - new),
     ]
 
 
@@ -126,8 +126,8 @@ def _taken(node: Node, op: Take, rows: range) -> list[Block]:
         step, end = distinct[min(first + 1, len(distinct) - 1)] - distinct[first], first + 1
         while end < len(distinct) and distinct[end] - distinct[end - 1] == step:
             end += 1
-        along = Axis(end - first, step * inner, times * inner), Axis(times, 0, inner), _run(inner)
-        axes = Axis(outer, shape[op.axis] * inner, len(op.indices) * inner), *along
+        along = CopyAxis(end - first, step * inner, times * inner), CopyAxis(times, 0, inner), _run(inner)
+        axes = CopyAxis(outer, shape[op.axis] * inner, len(op.indices) * inner), *along
         found.append(Block(0, axes, distinct[first] * inner, first * times * inner))
         first = end
     return found

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from tinyq.backends.function import Function
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.recipes import BY_ELEMENT, BY_ROW, FIXED, Recipe
-from tinyq.codegen.text import loops
+from tinyq.codegen.text import loops, stepped
 from tinyq.codegen.unit import Unit
-from tinyq.graph import Array, Node, Tensor
+from tinyq.graph import Array, Node
 from tinyq.ops.elementwise import Map
 from tinyq.targets import Target
 
@@ -112,8 +112,8 @@ class MapOffer:
 
     def kernel(self, name: str) -> Kernel:
         node, first = self.node, self.node.inputs[0]
-        constants: list[Array | Tensor] = [*self.tables, *(tensor for tensor in node.inputs if tensor.is_constant)]
-        flash_bytes = self._function(node.row_count).flash_bytes + sum(each.nbytes for each in constants)
+        constant_bytes = node.constant_bytes + sum(table.nbytes for table in self.tables)
+        flash_bytes = self._function(node.row_count).flash_bytes + constant_bytes
         # Loads and stores change places, so an output may only lie on the very elements that it is computed from.
         is_alike = first.is_constant or (first.size, first.nbytes) == (node.output.size, node.output.nbytes)
         in_place = len(node.outputs) == 1 and is_alike
@@ -125,8 +125,7 @@ class MapOffer:
 
         def moved(pointer: str, varies: list[bool]) -> str:
             sizes = [size if own else 1 for (size, _), own in zip(axes, varies, strict=True)]
-            steps = (f"{name} * {math.prod(sizes[axis + 1 :])}" for axis, name in enumerate(outer) if varies[axis])
-            return " + ".join([pointer, *steps])
+            return stepped(pointer, (math.prod(sizes[axis + 1 :]) * varies[axis] for axis in range(len(outer))))
 
         arguments = [moved(call.input(i), [varies[i] for _, varies in axes]) for i in range(len(node.inputs))]
         arguments += [moved(call.output(i), [True] * len(axes)) for i in range(len(node.outputs))]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tinyq.backends.function import Function
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.codegen.text import at, loop, loops
+from tinyq.codegen.text import at, loop, loops, stepped
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node, Shape
 from tinyq.integers import ceil_div, round_up
@@ -33,7 +33,7 @@ def for_each_matrix(node: Node, call: Call, statements: Callable[[str, str, str,
     counts = {f"i{k}": size for k, size in enumerate(batch) if size > 1}
 
     def moved(pointer: str, strides: Shape) -> str:
-        return " + ".join([pointer, *(f"i{k} * {strides[k]}" for k, n in enumerate(batch) if n > 1 and strides[k])])
+        return stepped(pointer, (strides[k] * (size > 1) for k, size in enumerate(batch)))
 
     pointers = []
     for index, view in enumerate(op.views):
@@ -115,6 +115,5 @@ class PackedProduct:
             return (units + min(strip, band_shape(op, band)[-2])) * self.line_bytes
 
         functions = pack_left, pack_right, *(function for function, _, _ in tiles(op.shape[-2]))
-        flash_bytes = _DRIVER_BYTES + sum(function.flash_bytes for function in functions)
-        flash_bytes += sum(tensor.nbytes for tensor in self.node.inputs if tensor.is_constant)
+        flash_bytes = _DRIVER_BYTES + sum(function.flash_bytes for function in functions) + self.node.constant_bytes
         return Kernel(f"{name} in strips of {strip}", emit, cache(cycles), flash_bytes, scratch_bytes)

@@ -1,12 +1,25 @@
-"""A pool as a loop in C that cuts each window down to the image, and calls a core's function for what is left."""
+"""The two ways in which tuned pools leave padding out.
 
-from collections.abc import Callable
+By regions, each rectangle of outputs whose windows are cut alike is one call. By windows, a loop in C cuts each window
+down to the image, and calls a core's function for what is left.
+"""
 
+from collections.abc import Callable, Iterator
+from itertools import product
+
+from tinyq.backends.geometry import Stretch, stretches
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.unit import SELF, Unit, c_type
-from tinyq.ops.window import Window
+from tinyq.ops.window import Axis, Window
 
 _DRIVER_BYTES, _PIXEL_CYCLES = 200, 20
+
+
+def regions(y: Axis, x: Axis, channels: int) -> Iterator[tuple[Stretch, Stretch, int, int]]:
+    """The rows and columns of each, and the elements before its first input and its first output."""
+    for down, across in product(stretches(y), stretches(x)):
+        source = (down.first_input * x.size + across.first_input) * channels
+        yield down, across, source, (down.first_output * x.output_size + across.first_output) * channels
 
 
 def by_windows(

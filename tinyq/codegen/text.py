@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tinyq.codegen.unit import indent
 
@@ -37,6 +37,11 @@ def either(condition: str, then: str, otherwise: str) -> str:
 
 def at(pointer: str, offset: int) -> str:
     return f"{pointer} + {offset}" if offset else pointer
+
+
+def stepped(pointer: str, strides: Iterable[int]) -> str:
+    """A pointer inside loops that count in i0, i1 and so on, each of which moves it by its stride."""
+    return " + ".join([pointer, *(f"i{k} * {stride}" for k, stride in enumerate(strides) if stride)])
 
 
 def times(term: str, factor: int | str) -> str:

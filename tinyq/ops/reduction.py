@@ -21,12 +21,19 @@ class Reduction(Operator):
         use = RowUse(self.outer)
         return Rows(self.outer, (use,), (use,)) if self.outer > 1 else None
 
+    def band(self, rows: range) -> tuple[int, int, bool]:
+        """Its `outer` and `extent`, and whether it resumes from what the output holds."""
+        return len(rows), self.extent, False
+
 
 class Accumulation(Reduction):
     """With an `outer` of 1, the rows are those of `extent`: the first band starts the output, and others add to it."""
 
     def rows(self, node: Node) -> Rows | None:
         return super().rows(node) or Rows(self.extent, (RowUse(self.extent),), (None,))
+
+    def band(self, rows: range) -> tuple[int, int, bool]:
+        return super().band(rows) if self.outer > 1 else (1, len(rows), rows.start > 0)
 
 
 class Sum(Accumulation):

@@ -28,9 +28,13 @@ class Axis:
     def reach(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
+    def extent(self, outputs: int) -> int:
+        """The input positions, padding included, that so many neighbouring outputs span."""
+        return (outputs - 1) * self.stride + self.reach
+
     @property
     def pad_after(self) -> int:
-        return max(0, (self.output_size - 1) * self.stride + self.reach - self.pad - self.size)
+        return max(0, self.extent(self.output_size) - self.pad - self.size)
 
     @property
     def padded_size(self) -> int:

@@ -98,7 +98,7 @@ def kernel(node: Node) -> Kernel:
     arithmetic = sum(map(_term_cycles, op.formula.terms))
     row_cycles = math.prod(op.shape(node)) // node.row_count * (4 + 2 * len(node.inputs + node.outputs) + arithmetic)
     tables = {id(term.table): term.table.nbytes for term in op.formula.terms if isinstance(term, TableEntry)}
-    constants = sum(tables.values()) + sum(tensor.nbytes for tensor in node.inputs if tensor.is_constant)
+    constants = sum(tables.values()) + node.constant_bytes
     return Kernel(
         "portable map",
         lambda unit, call: _emit(unit, call, node, op),

@@ -41,7 +41,7 @@ for (; pixels > 0; pixels--, output += channels) {
 
 
 def pick(node: Node) -> Kernel:
-    op, (source, indices), element = node.op, node.inputs, c_type(node.output.dtype)
+    op, indices, element = node.op, node.inputs[1], c_type(node.output.dtype)
     assert isinstance(op, Pick)
     body = f"""
 for (; outer > 0; outer--, input += size * inner) {{
@@ -61,9 +61,8 @@ for (; outer > 0; outer--, input += size * inner) {{
         sizes = {"outer": op.outer, "size": op.size, "inner": op.inner, "count": indices.size}
         return call_function(unit, "pick", pointers | {f"int32_t {name}": n for name, n in sizes.items()}, body)
 
-    constants = sum(tensor.nbytes for tensor in (source, indices) if tensor.is_constant)
     cycles = CALL_CYCLES + op.outer * indices.size * (14 + 7 * op.inner)
-    return Kernel("portable pick", emit, lambda rows: cycles, 3 * CALL_BYTES + constants)
+    return Kernel("portable pick", emit, lambda rows: cycles, 3 * CALL_BYTES + node.constant_bytes)
 
 
 def top_k(node: Node) -> Kernel:

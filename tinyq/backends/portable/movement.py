@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinyq.backends.blocks import Axis, Block, blocks_of, may_overwrite_input
+from tinyq.backends.blocks import Block, CopyAxis, blocks_of, may_overwrite_input
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, narrowest
 from tinyq.codegen.formula import formula_statements
@@ -29,11 +29,11 @@ for (; bytes >= 4; bytes -= 4, from += 4, to += 4) {
 for (; bytes > 0; bytes--) *to++ = *from++;"""
 
 
-def _split(part: Block, itemsize: int) -> tuple[list[Axis], int]:
+def _split(part: Block, itemsize: int) -> tuple[list[CopyAxis], int]:
     """The axes to loop over, and the run of elements that is worth a call in each turn."""
     axes, run = part.merged()
     is_short = run > 1 and run * itemsize < _SHORTEST_CALL_BYTES
-    return ([*axes, Axis(run, 1, 1)], 1) if is_short else (axes, run)
+    return ([*axes, CopyAxis(run, 1, 1)], 1) if is_short else (axes, run)
 
 
 def _index(offset: int, strides: Iterable[int]) -> str:
@@ -61,10 +61,6 @@ def _run_cycles(run_bytes: int) -> int:
     return 8 if run_bytes < _SHORTEST_CALL_BYTES else 12 + 2 * run_bytes
 
 
-def _constant_bytes(node: Node) -> int:
-    return sum(tensor.nbytes for tensor in node.inputs if tensor.is_constant)
-
-
 def _fill(unit: Unit, call: Call, node: Node, index: str, run: int) -> str:
     assert isinstance(node.op, Pad)
     _, (value,) = formula_statements(unit, Formula((), (literal(node.op.value, node.output.dtype),)), [])
@@ -90,7 +86,7 @@ def kernel(node: Node) -> Kernel:
 
     whole = [_split(part, dtype.itemsize) for part in blocks_of(node, range(node.row_count)) or ()]
     cycles = sum(math.prod(axis.size for axis in axes) * _run_cycles(run * dtype.itemsize) for axes, run in whole)
-    flash_bytes = 2 * CALL_BYTES * len(whole) + _constant_bytes(node)
+    flash_bytes = 2 * CALL_BYTES * len(whole) + node.constant_bytes
     return Kernel("portable copy", emit, _banded(node, cycles), flash_bytes, in_place=may_overwrite_input(node))
 
 
@@ -114,4 +110,4 @@ def take(node: Node) -> Kernel:
         return _with_pointers(call, dtype, 0, loops(sizes, copy))
 
     cycles = _banded(node, outer * count * (4 + _run_cycles(inner * dtype.itemsize)))
-    return Kernel("portable take", emit, cycles, 3 * CALL_BYTES + indices.nbytes + _constant_bytes(node))
+    return Kernel("portable take", emit, cycles, 3 * CALL_BYTES + indices.nbytes + node.constant_bytes)

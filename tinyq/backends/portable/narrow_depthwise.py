@@ -1,4 +1,4 @@
-"""Depthwise layers in plain C for ARMv6-M."""
+"""Depthwise layers in plain C for ARMv6-M, within the limits that `narrow_layer` explains."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,14 +20,6 @@ class _PlaneKernel:
 
     layer: NarrowLayer
     multiplier: int
-
-    @property
-    def _pitch(self) -> int:
-        x = self.layer.window.x
-        return x.pad + x.size + x.pad_after
-
-    def _plane_rows(self, rows: int) -> int:
-        return (rows - 1) * self.layer.window.y.stride + self.layer.window.y.reach
 
     def _filter_row(self, unit: Unit) -> str:
         """Here a weight serves one input, so it stays signed: it is widened once for the channel."""
@@ -51,14 +43,14 @@ plane += stride;"""
     def emit(self, unit: Unit, call: Call) -> str:
         layer = self.layer
         fields = {
-            "pitch": self._pitch,
+            "pitch": self.layer.window.x.padded_size,
             "multiplier": self.multiplier,
             "padding": layer.op.input_zero_point + layer.lift,
         }
         arguments = layer.arguments(unit, call, "plane_layer", fields)
         arguments["const int8_t *weights"] = unit.constant("weights", layer.weights)
         arguments["uint32_t *taps"] = f"(uint32_t *)(void *){call.scratch}"
-        arguments["int32_t plane_rows"] = self._plane_rows(len(call.rows))
+        arguments["int32_t plane_rows"] = self.layer.window.y.extent(len(call.rows))
         copy = hot_function(
             unit,
             "copy_line",
@@ -68,7 +60,7 @@ plane += stride;"""
         )
         line, taps = self._filter_row(unit), layer.window.taps
         source, first = "input + y * layer->width * layer->channels", "plane + pad_y * pitch + layer->pad_x"
-        if self._pitch == 1:  # a column is one line
+        if self.layer.window.x.padded_size == 1:  # a column is one line
             stage = f"{copy}({first}, input, layer->channels, height);"
             run = f"{line}(plane, taps, output, records, layer->dilation_y, layer->stride_y, layer->filters, rows);"
         else:
@@ -96,15 +88,15 @@ for (int32_t i = 0; i < plane_rows * pitch; i++) plane[i] = ({layer.unsigned})la
     def offer(self) -> Kernel:
         layer, window = self.layer, self.layer.window
         output = 14 + 6 * window.taps + window.y.kernel + finish_cycles(layer.op.requantization)
-        line = 0 if self._pitch == 1 else 60
+        line = 0 if window.x.padded_size == 1 else 60
 
         def cycles(rows: int) -> int:
-            staged = self._plane_rows(rows) * (line // 2 + 10 * window.x.size)
+            staged = window.y.extent(rows) * (line // 2 + 10 * window.x.size)
             filtered = 60 + 9 * window.taps + rows * (line + window.x.output_size * output)
             return 4 * CALL_CYCLES + (window.channels + 1) * staged + len(layer.bias) * filtered
 
         def scratch_bytes(rows: int) -> int:
-            return 4 * window.taps + round_up(self._plane_rows(rows) * self._pitch * layer.input_bytes)
+            return 4 * window.taps + round_up(window.y.extent(rows) * window.x.padded_size * layer.input_bytes)
 
         flash_bytes = layer.weights.size + layer.table_bytes + 3 * CALL_BYTES + 200
         return Kernel("portable plane depthwise", self.emit, cycles, flash_bytes + 8 * window.taps, scratch_bytes)

@@ -39,5 +39,4 @@ for (int32_t k = 0; k < {op.depth}; k++) {{
     def cycles(rows: int) -> int:
         return CALL_CYCLES + math.prod(band_shape(op, rows)) * (_OUTPUT_CYCLES + _MAC_CYCLES * op.depth)
 
-    constants = sum(tensor.nbytes for tensor in node.inputs if tensor.is_constant)
-    return Kernel("portable product", emit, cycles, CALL_BYTES + _CODE_BYTES + constants)
+    return Kernel("portable product", emit, cycles, CALL_BYTES + _CODE_BYTES + node.constant_bytes)

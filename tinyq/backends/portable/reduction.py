@@ -52,13 +52,9 @@ def kernel(node: Node) -> Kernel:
     assert isinstance(op, Reduction)
     name, column = _COLUMNS[type(op)]
     element = c_type(node.inputs[0].dtype)
-    rows_accumulate = node.rows is not None and node.rows.outputs[0] is None
-
-    def sizes(rows: int) -> tuple[int, int]:
-        return (1, op.extent * rows // node.row_count) if rows_accumulate else (rows, op.extent)
 
     def emit(unit: Unit, call: Call) -> str:
-        outer, extent = sizes(len(call.rows))
+        outer, extent, resumes = op.band(call.rows)
         arguments: dict[str, Any] = {
             f"const {element} *input": call.input(0),
             f"{c_type(node.output.dtype)} *output": call.output(0),
@@ -67,12 +63,12 @@ def kernel(node: Node) -> Kernel:
             "int32_t inner": op.inner,
         }
         if isinstance(op, Accumulation):
-            arguments["int resume"] = int(rows_accumulate and call.rows.start > 0)
+            arguments["int resume"] = int(resumes)
         body = f"const {element} *column = input + block * extent * inner + i;{column(unit, node, op)}"
         return call_function(unit, name, arguments, loops({"block": "outer", "i": "inner"}, body))
 
     def cycles(rows: int) -> int:
-        outer, extent = sizes(rows)
+        outer, extent, _ = op.band(range(rows))
         return CALL_CYCLES + outer * op.inner * (12 + 8 * extent)
 
     return Kernel(f"portable {name}", emit, cycles, CALL_BYTES)

@@ -55,10 +55,6 @@ class _Offer:
         count = ceil_div(rows, self.strip_rows)
         return [(rows + index) // count for index in range(count)]
 
-    def input_rows(self, rows: int) -> int:
-        y = self.source.window.y
-        return (rows - 1) * y.stride + y.reach
-
     def _staging(self, strip: StripFormat) -> tuple[Listing | None, Listing | None]:
         """The functions that copy a strip and that split it, where it needs them."""
         if self.source.is_split_directly:
@@ -71,7 +67,7 @@ class _Offer:
         for height in set(strips):
             count = self.method.cycles(height, strips[0])
             if strip := self.source.strip:
-                rows_read = self.input_rows(height)
+                rows_read = self.source.window.y.extent(height)
                 trips = {"above": 0, "rows": rows_read, "below": 0, "groups": rows_read * strip.row_bytes // 8}
                 count += _STRIP_CYCLES + sum(each.cycles(**trips) for each in self._staging(strip) if each)
             total += count * strips.count(height)
@@ -79,8 +75,8 @@ class _Offer:
 
     def scratch_bytes(self, rows: int) -> int:
         """Scratch holds the method's own bytes, and then the strip."""
-        strip = self.source.strip
-        strip_bytes = strip.first_row + self.input_rows(min(rows, self.strip_rows)) * strip.row_bytes if strip else 0
+        strip, input_rows = self.source.strip, self.source.window.y.extent(min(rows, self.strip_rows))
+        strip_bytes = strip.first_row + input_rows * strip.row_bytes if strip else 0
         return self.method.scratch_bytes + strip_bytes
 
     def kernel(self) -> Kernel:

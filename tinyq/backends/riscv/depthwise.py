@@ -1,6 +1,7 @@
 """Depthwise convolutions."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -51,10 +52,8 @@ def depthwise_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         frugal = [offer for offer in offers[-2:] if offer.planes.tile_rows == 1]  # of scratch and flash
         offers = [replace(offer, planes=replace(offer.planes, count=word_channels)) for offer in offers] + frugal
     for offer in offers:
-        try:
+        with suppress(OutOfRegisters):
             yield offer.kernel()
-        except OutOfRegisters:
-            continue
 
 
 @dataclass(frozen=True)
@@ -73,16 +72,14 @@ class _Offer:
 
     def _band(self, rows: int) -> Axis:
         """The most costly band of that height."""
-        return replace(self.y, size=min(self.y.size, self.planes.plane_rows(rows)), output_size=rows, pad=0)
+        return replace(self.y, size=min(self.y.size, self.planes.y.extent(rows)), output_size=rows, pad=0)
 
     def cycles(self, rows: int) -> int:
         band = self._band(rows)
         planes = self._planes(band)
         rows, input_rows = (1, 1) if self.is_column else (rows, band.size)
         function = plane_function(planes)
-        return function.cycles(
-            plane_rows=planes.plane_rows(rows), input_rows=input_rows, tiles=rows // planes.tile_rows
-        )
+        return function.cycles(plane_rows=planes.y.extent(rows), input_rows=input_rows, tiles=rows // planes.tile_rows)
 
     def scratch_bytes(self, rows: int) -> int:
         return self._planes(self._band(rows)).plane_bytes(1 if self.is_column else rows)

@@ -16,6 +16,7 @@ from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.scaler import Scaler
 from tinyq.backends.riscv.scaling import Constants, Form, Scaling, pack_records
+from tinyq.backends.riscv.words import EVEN_BYTES
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Array
 from tinyq.ops.convolution import Depthwise
@@ -38,7 +39,7 @@ def _records(constants: Constants) -> Array:
 def _function(scaling: Scaling, taps: int, channels: int) -> Listing:
     code = Assembler(scaling.target, ["const int8_t *input", "void *output", "const uint32_t *records"], len(REGISTERS))
     source, target, records = (Pointer(code, register) for register in code.arguments)
-    evens, lanes = code.new("li", 0x00FF00FF), 4 // scaling.item_bytes
+    evens, lanes = code.new("li", EVEN_BYTES), 4 // scaling.item_bytes
 
     def add_taps(sums: list[str], count: int = 2) -> None:
         words = [code.load("lw", source[tap * channels]) for tap in range(count)]

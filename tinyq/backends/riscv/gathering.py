@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import SIGNED_LOADS, STORES
 from tinyq.backends.riscv.planes import Planes
-from tinyq.backends.riscv.strips import EVEN_BYTES, byte_pattern, swap_bytes
+from tinyq.backends.riscv.words import EVEN_BYTES, byte_pattern, swap_bytes
 from tinyq.integers import ceil_div
 
 _ELEMENT_UNROLL, _SQUARE_WORDS = 16, 12  # in line

@@ -20,7 +20,7 @@ from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS, STORES
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.lowering import lower
-from tinyq.backends.riscv.strips import byte_pattern
+from tinyq.backends.riscv.words import byte_pattern
 from tinyq.formula.expression import Expr, Formula, clamp
 from tinyq.graph import Node
 from tinyq.integers import ceil_div

@@ -1,4 +1,8 @@
-"""The depthwise function: gathers each channel into its plane, and filters that."""
+"""The depthwise function: gathers each channel into its plane, and filters that.
+
+Where a channel's weights fit in registers, a tile is swept from left to right, and each word of the plane is loaded
+once for all the outputs that it meets. Otherwise the tile's sums stay in registers, and the kernel's rows pass by.
+"""
 
 import math
 from collections import Counter
@@ -16,7 +20,7 @@ from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.planes import TAPS_AT_ONCE, Planes
 from tinyq.backends.riscv.products import multiply_add
 from tinyq.backends.riscv.scaler import Scaler
-from tinyq.backends.riscv.strips import byte_pattern
+from tinyq.backends.riscv.words import byte_pattern
 
 _KERNEL_ROW_USES = 60  # in line
 
@@ -206,10 +210,7 @@ class _PlaneWriter:
                 self._store(totals[use.output], target, use.output)
 
     def _multiply_add(self, total: str, word: str, weight: str) -> None:
-        if self.planes.scaling.input_bytes > 1:
-            self.code.op("kmada", total, word, weight)
-        else:
-            multiply_add(self.code, total, word, weight)
+        multiply_add(self.code, total, word, weight, 4 // self.planes.scaling.input_bytes)
 
     def _start_sum(self, word: str, weight: str) -> str:
         if self.code.simd:

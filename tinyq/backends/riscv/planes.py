@@ -34,7 +34,7 @@ class Planes:
 
     @property
     def pitch(self) -> int:
-        return round_up(((self.x.output_size - 1) * self.x.stride + self.x.reach) * self.scaling.input_bytes)
+        return round_up(self.x.extent(self.x.output_size) * self.scaling.input_bytes)
 
     @property
     def column_stride(self) -> int:
@@ -77,9 +77,6 @@ class Planes:
     def record_bytes(self) -> int:
         return round_up(self.shifts_offset + self.scaling.shift_bytes)
 
-    def plane_rows(self, rows: int) -> int:
-        return (rows - 1) * self.y.stride + self.y.reach
-
     def pack(self, constants: Constants, kernels: Array) -> Array:
         """`kernels` is (channels, rows, columns)."""
         item_bytes = self.scaling.input_bytes
@@ -113,4 +110,4 @@ class Planes:
 
     def plane_bytes(self, rows: int) -> int:
         """The planes have room for the word after the last, which a SIMD tile may read."""
-        return self.plane_rows(rows) * self.row_bytes + 4
+        return self.y.extent(rows) * self.row_bytes + 4

@@ -6,9 +6,9 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from tinyq.backends.geometry import Stretch, stretches
+from tinyq.backends.geometry import stretches
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.pool_windows import by_windows
+from tinyq.backends.pool_windows import by_windows, regions
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.reductions import TAP_UNROLL, Reducer
@@ -184,24 +184,21 @@ def pool_kernels(node: Node, target: Target) -> Iterator[Kernel]:
 
 
 def _by_regions(pool: _Pooling, y: Axis, x: Axis) -> Kernel:
-    def parts(rows: range) -> Iterator[tuple[Listing, Stretch, Stretch]]:
-        for down in stretches(y.band(rows)):
-            for across in stretches(x):
-                yield _region_function(pool, down.taps, across.taps, across.outputs, y.stride, x), down, across
+    def parts(rows: range) -> Iterator[tuple[Listing, int, int, int]]:
+        for down, across, source, target in regions(y.band(rows), x, pool.channels):
+            function = _region_function(pool, down.taps, across.taps, across.outputs, y.stride, x)
+            yield function, source, target, down.outputs
 
     def emit(unit: Unit, call: Call) -> str:
         return "\n".join(
-            f"{function.define(unit)}("
-            f"{call.input(0)} + {(down.first_input * x.size + across.first_input) * pool.channels}, "
-            f"{call.output(0)} + {(down.first_output * x.output_size + across.first_output) * pool.channels}, "
-            f"{down.outputs});"
-            for function, down, across in parts(call.rows)
+            f"{function.define(unit)}({call.input(0)} + {source}, {call.output(0)} + {target}, {height});"
+            for function, source, target, height in parts(call.rows)
         )
 
     @cache
     def cycles(rows: int) -> int:
         first = (y.output_size - rows) // 2
-        return sum(function.cycles(rows=down.outputs) for function, down, _ in parts(range(first, first + rows)))
+        return sum(function.cycles(rows=height) for function, _, _, height in parts(range(first, first + rows)))
 
     flash_bytes = sum(function.flash_bytes for function in {part[0] for part in parts(range(y.output_size))})
     return Kernel(f"{family(pool.target)} pool", emit, cycles, flash_bytes)

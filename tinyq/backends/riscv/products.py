@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 
 
-def multiply_add(code: Assembler, total: str, first: str, second: str) -> None:
-    """Adds the products of four pairs of bytes, or without SIMD of one."""
+def multiply_add(code: Assembler, total: str, first: str, second: str, lanes: int = 4) -> None:
+    """Adds the products of each lane of two words. Without SIMD there is only ever one lane."""
     if code.simd:
-        code.op("smaqa", total, first, second)
+        code.op({1: "maddr32", 2: "kmada", 4: "smaqa"}[lanes], total, first, second)
     else:
         product = code.new("mul", first, second)
         code.op("add", total, total, product)

@@ -11,7 +11,7 @@ from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import SIGNED_LOADS, STORES, Address
 from tinyq.backends.riscv.listing import Listing
 from tinyq.backends.riscv.scaling import family
-from tinyq.backends.riscv.strips import byte_pattern
+from tinyq.backends.riscv.words import byte_pattern
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.reduction import Maximum, Sum
@@ -122,7 +122,7 @@ def reduction_kernels(node: Node, target: Target) -> Iterator[Kernel]:
         return
 
     def parts(rows: range) -> tuple[Listing, int]:
-        extent, resumes, outer = (op.extent, False, len(rows)) if op.outer > 1 else (len(rows), rows.start > 0, 1)
+        outer, extent, resumes = op.band(rows)
         return _reduction_function(target, is_maximum, values.dtype.itemsize, extent, op.inner, resumes), outer
 
     def emit(unit: Unit, call: Call) -> str:

@@ -17,11 +17,11 @@ from tinyq.backends.recipes import as_int32
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.words import EVEN_BYTES
 from tinyq.graph import Node
 from tinyq.ops.resampling import FRACTION_BITS, ONE
 from tinyq.targets import Target
 
-_EVEN_BYTES = 0x00FF00FF
 _UNROLL = 4
 
 
@@ -43,7 +43,7 @@ def _rows(core: Target, shape: Blending) -> Listing:
     blended, *rows = (Pointer(code, register) for register in code.arguments[:3])
     up, down = code.new("li", shape.y_one), code.arguments[3]
     code.op("sub", up, up, down)
-    signs, evens = (code.new("li", as_int32(value)) if shape.packed else "" for value in (SIGNS, _EVEN_BYTES))
+    signs, evens = (code.new("li", as_int32(value)) if shape.packed else "" for value in (SIGNS, EVEN_BYTES))
 
     def step() -> None:
         pairs = [[code.load("lw" if shape.packed else "lb", row[0]) for row in rows]]
@@ -67,7 +67,7 @@ def _rows(core: Target, shape: Blending) -> Listing:
 def _pixels(core: Target, shape: Blending) -> Listing:
     code = Assembler(core, PIXEL_PARAMETERS, len(REGISTERS))
     output, blended, positions = Pointer(code, code.arguments[0]), code.arguments[1], Pointer(code, code.arguments[2])
-    constants = (ALMOST_HALVES, ONES, _EVEN_BYTES << 8, SIGNS) if shape.packed else (ONE * ONE // 2,)
+    constants = (ALMOST_HALVES, ONES, EVEN_BYTES << 8, SIGNS) if shape.packed else (ONE * ONE // 2,)
     one, half, *masks = (code.new("li", as_int32(value)) for value in (shape.x_one, *constants))
 
     def rounded(left: Pointer, offset: int, weights: tuple[str, str]) -> str:

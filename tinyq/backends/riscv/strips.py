@@ -7,13 +7,13 @@ from functools import lru_cache
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS, SIGNED_LOADS, STORES
 from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.words import EVEN_BYTES, byte_pattern, swap_bytes
 from tinyq.integers import round_up
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
 _UNROLL = 8
 _SHIFTED_SPAN_LIMIT = 48
-EVEN_BYTES = 0x00FF00FF
 SPLIT_ORDER = [0, 2, 1, 3]
 
 
@@ -44,7 +44,7 @@ class StripFormat:
 
     @property
     def line_bytes(self) -> int:
-        return round_up(self.lead + (self.x.pad + self.x.size + self.x.pad_after) * self.pixel_bytes, self.grain)
+        return round_up(self.lead + self.x.padded_size * self.pixel_bytes, self.grain)
 
     @property
     def span(self) -> int:
@@ -77,23 +77,7 @@ class StripFormat:
         return self.line_bytes if self.unfolds_from_line else 0
 
 
-def byte_pattern(value: int) -> int:
-    """The int32 with that int8 in every byte."""
-    return int.from_bytes(value.to_bytes(1, "little", signed=True) * 4, "little", signed=True)
-
-
-def swap_bytes(code: Assembler, first: str, second: str, even_bytes: str) -> None:
-    """Exchanges the odd bytes of the first word with the even bytes of the second."""
-    with code.temporary() as difference:
-        code.op("srli", difference, first, 8)
-        code.op("xor", difference, difference, second)
-        code.op("and", difference, difference, even_bytes)
-        code.op("xor", second, second, difference)
-        code.op("slli", difference, difference, 8)
-        code.op("xor", first, first, difference)
-
-
-def fill_words(code: Assembler, target: Pointer, count: int, pattern: str) -> None:
+def _fill_words(code: Assembler, target: Pointer, count: int, pattern: str) -> None:
     """Advances `target`."""
 
     def step() -> None:
@@ -130,7 +114,7 @@ def strip_function(strip: StripFormat) -> Listing:
     for name, count in (("above", above), ("rows", rows), ("below", below)):
         with code.skipped_if("beq", count, "zero"), code.countdown(count, name, source, target):
             if name != "rows":
-                fill_words(code, target, strip.row_bytes // 4, pattern)
+                _fill_words(code, target, strip.row_bytes // 4, pattern)
             elif line:
                 _write_line(code, strip, source, line, pattern)
                 line.advance(-strip.line_bytes)
@@ -185,12 +169,12 @@ def _write_line(code: Assembler, strip: StripFormat, source: Pointer, line: Poin
     """Advances both pointers by a row."""
     start = strip.lead + strip.x.pad * strip.pixel_bytes
     end = start + strip.input_bytes
-    fill_words(code, line, start // 4, pattern)
+    _fill_words(code, line, start // 4, pattern)
     _copy(code, source, line, strip.input_bytes, math.gcd(strip.input_bytes, 4))
     for _ in range(-end % 4):
         code.store("sb", pattern, line[0])
         line.advance(1)
-    fill_words(code, line, (strip.line_bytes - end) // 4, pattern)
+    _fill_words(code, line, (strip.line_bytes - end) // 4, pattern)
 
 
 def _unfold(code: Assembler, strip: StripFormat, line: Pointer, target: Pointer, lead: int) -> None:

@@ -20,7 +20,9 @@ from tinyq.backends.portable.backward.products import (
 from tinyq.backends.riscv.assembler import Assembler, Pointer
 from tinyq.backends.riscv.instructions import REGISTERS
 from tinyq.backends.riscv.listing import Listing
+from tinyq.backends.riscv.products import multiply_add
 from tinyq.backends.riscv.scaling import family
+from tinyq.backends.riscv.words import byte_pattern
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.ops.training.backward import PlainFilter
@@ -63,15 +65,6 @@ def _step(product: Product, target: Target) -> int:
     return 4 if product.is_forward and product.depth % 4 == 0 else 2
 
 
-def _multiply_add(code: Assembler, total: str, first: str, second: str, lanes: int = 1) -> None:
-    if code.simd:
-        code.op({1: "maddr32", 2: "kmada", 4: "smaqa"}[lanes], total, first, second)
-    else:
-        with code.temporary() as product:
-            code.op("mul", product, first, second)
-            code.op("add", total, total, product)
-
-
 @cache
 def _product(product: Product, target: Target) -> Listing:
     return _ProductWriter(product, target).write()
@@ -85,7 +78,7 @@ class _ProductWriter:
         self.result = code.variable(code.arguments[2], on_stack=True)
         self.step_end, self.block_end = code.variable(on_stack=False), code.variable(on_stack=True)
         zero_point = product.zero_point if self.lanes == 4 else None
-        self.zeros = code.new("li", int.from_bytes([zero_point % 256] * 4, signed=True)) if zero_point else None
+        self.zeros = code.new("li", byte_pattern(zero_point)) if zero_point else None
 
     def write(self) -> Listing:
         product = self.product
@@ -131,7 +124,7 @@ class _ProductWriter:
             is_staged = row < product.rows
             value = code.load("lw" if lanes > 1 else "lh", self.left[0]) if is_staged else str(self.zeros)
             for total, weight in zip(line, weights, strict=True):
-                _multiply_add(code, total, value, weight, lanes)
+                multiply_add(code, total, value, weight, lanes)
             if is_staged:
                 code.release(value)
                 self.left.advance(min(2 * lanes, 4))
@@ -163,7 +156,7 @@ def _taps(taps: Taps, target: Target) -> Listing:
                 for lane, total in enumerate(sums):
                     value = code.load("lh", source[2 * (column * value_column + lane)])
                     weight = code.load("lb", own[column * weight_column + lane])
-                    _multiply_add(code, total, value, weight)
+                    multiply_add(code, total, value, weight, 1)
                     code.release(value, weight)
             source.advance(2 * value_row)
             own.advance(weight_row)

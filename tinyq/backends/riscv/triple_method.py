@@ -1,4 +1,4 @@
-"""Multiplies patches by weights on a scalar core, with pixels packed in triples."""
+"""Multiplies patches by weights on a scalar core, with pixels packed as `triples` explains."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

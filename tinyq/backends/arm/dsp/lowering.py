@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinyq.backends.arm.assembler import LARGEST_OFFSET, ThumbWriter, is_immediate
-from tinyq.backends.arm.instructions import Address, Register
+from tinyq.backends.arm.assembler import LARGEST_OFFSET, is_immediate
 from tinyq.backends.recipes import Lowering, Recipe, Step, Unsupported, as_int32
 from tinyq.formula import primitives
 from tinyq.formula.expression import BOOL, Cast, Expr, Formula, Operation, TableEntry
@@ -19,7 +18,7 @@ from tinyq.graph import Array
 LOADS = {"int8": "ldrsb", "uint8": "ldrb", "int16": "ldrsh", "uint16": "ldrh"}
 LOADS |= dict.fromkeys(("int32", "uint32", "float32"), "ldr")
 _BITWISE = {primitives.AND: "and", primitives.OR: "orr", primitives.XOR: "eor"}
-_SHIFTS = ("lsl", "lsr", "asr")
+SHIFTS = ("lsl", "lsr", "asr")
 _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 _SATURATIONS = [("usat", bits, 0, 2**bits - 1) for bits in range(1, 32)]
 _SATURATIONS += [("ssat", bits, -(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in range(1, 32)]
@@ -33,34 +32,6 @@ def lower(formula: Formula) -> tuple[Recipe, list[Array]] | None:
     return recipe.rewritten(lambda step, own: step).rewritten(_fused), lowering.tables
 
 
-def operate(asm: ThumbWriter, step: Step, sources: list[Register]) -> Register:
-    """Writes a step that has operands, in the form that may have a short encoding."""
-    name, _, immediate, shift = step
-    if name in LOADS.values():
-        return asm.op(name, Address(sources[0], sources[1], scale=immediate or 0))
-    tail = [shift] if shift else []
-    if immediate is None:
-        return asm.op(name + "s" * (name in ("add", "sub") and not shift), *sources, *tail)
-    if name.endswith("sat"):
-        return asm.op(name, immediate, *sources, *tail)
-    if name in ("add", "sub"):
-        name += "s" if is_immediate(immediate) else "w"
-    return asm.op(name + "s" * (name in _SHIFTS), *sources, immediate)
-
-
-def apply(asm: ThumbWriter, recipe: Recipe, arguments: list[Register]) -> list[Register]:
-    """A recipe of one input and no table, for each of some values that are already in registers."""
-    constants = {i: asm.constant(step.immediate or 0) for i, step in enumerate(recipe.steps) if step.name == "li"}
-    results = []
-    for argument in arguments:
-        values: list[Register] = []
-        for index, step in enumerate(recipe.steps):
-            sources = [values[each] for each in step.operands]
-            values.append(operate(asm, step, sources) if sources else constants.get(index, argument))
-        results.append(values[recipe.results[0]])
-    return results
-
-
 def _fused(step: Step, own: dict[int, Step]) -> Step:
     """Takes in a product or a shift that nothing else wants."""
     if step.name not in ("add", "sub", *_BITWISE.values()) or len(step.operands) != 2 or step.shift:
@@ -69,7 +40,7 @@ def _fused(step: Step, own: dict[int, Step]) -> Step:
         inner, is_reversed = own.get(last), step.name == "sub" and last != step.operands[1]
         if inner and inner.name == "mul" and step.name in ("add", "sub") and not is_reversed:
             return Step("mla" if step.name == "add" else "mls", (*inner.operands, other))
-        if inner and inner.name in _SHIFTS and inner.immediate:
+        if inner and inner.name in SHIFTS and inner.immediate:
             name = "rsb" if is_reversed else step.name
             return Step(name, (other, *inner.operands), shift=f"{inner.name} #{inner.immediate}")
     return step

@@ -12,7 +12,8 @@ from functools import lru_cache
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import Function
 from tinyq.backends.arm.dsp.elementwise import elementwise_kernels
-from tinyq.backends.arm.dsp.lowering import LOADS, lower, operate
+from tinyq.backends.arm.dsp.lowering import LOADS, lower
+from tinyq.backends.arm.dsp.operations import operate
 from tinyq.backends.arm.instructions import STORES, Register, Slot
 from tinyq.backends.arm.registers import POOL
 from tinyq.backends.kernel import Kernel, OutOfRegisters

@@ -5,7 +5,6 @@ Sums of int16 products need 64 bits, and so SMLALD and tiles of 2 by 2.
 """
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
@@ -14,11 +13,12 @@ import numpy as np
 
 from tinyq.backends.arm.assembler import ThumbWriter, plan_loop
 from tinyq.backends.arm.dsp.calls import Function
-from tinyq.backends.arm.dsp.lowering import apply, lower
+from tinyq.backends.arm.dsp.lowering import lower
+from tinyq.backends.arm.dsp.operations import apply_recipe
 from tinyq.backends.arm.dsp.wide_sums import round_wide, wide_constants
 from tinyq.backends.arm.dsp.widening import widened_order
 from tinyq.backends.arm.instructions import SIGNED_LOADS, STORES, Register
-from tinyq.backends.kernel import Kernel, OutOfRegisters
+from tinyq.backends.kernel import Kernel
 from tinyq.backends.matrices import MOST_DEPTH, Lines, PackedProduct
 from tinyq.backends.recipes import Recipe
 from tinyq.graph import Node
@@ -57,8 +57,7 @@ def product_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         packed = PackedProduct(
             node, op, partial(_pack, core, size), partial(_multiply, core, finish, *shape), _TILE_ROWS, 4 * shape[0]
         )
-        with suppress(OutOfRegisters):  # as rows beyond the reach of an offset are
-            yield from list(packed.kernels("smlad product"))
+        yield from packed.kernels("smlad product")
 
 
 @cache
@@ -151,7 +150,7 @@ def _multiply(
             constants = asm.constant(finish.multiplier), asm.constant(finish.shift)
             results = {key: round_wide(asm, total, *constants, finish.low, finish.high) for key, total in pairs.items()}
         else:
-            results = dict(zip(sums, apply(asm, finish, list(sums.values())), strict=True))
+            results = dict(zip(sums, apply_recipe(asm, finish, list(sums.values())), strict=True))
         output = asm.load(output_slot)
         for row, column in sorted(results, reverse=True):
             asm.store(results[row, column], output, (row * units + column) * output_bytes, STORES[output_bytes])

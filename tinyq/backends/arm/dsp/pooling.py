@@ -7,7 +7,6 @@ with loops over its rows and columns.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from tinyq.backends.arm.dsp.rescaling import clamp
 from tinyq.backends.arm.instructions import STORES, UNSIGNED_LOADS, Register
 from tinyq.backends.geometry import stretches
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.pool_windows import by_windows
+from tinyq.backends.pool_windows import by_windows, regions
 from tinyq.codegen.text import at
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
@@ -76,9 +75,7 @@ def _by_regions(pool: _Pooling, y: Axis) -> Kernel:
     x = pool.x
 
     def calls(band: Axis) -> Iterator[tuple[Assembled, int, int, int, int]]:
-        for down, across in product(stretches(band), stretches(x)):
-            source = (down.first_input * x.size + across.first_input) * pool.channels
-            target = (down.first_output * x.output_size + across.first_output) * pool.channels
+        for down, across, source, target in regions(band, x, pool.channels):
             yield _region(pool, down.taps, across.taps, y.stride), source, target, down.outputs, across.outputs
 
     def emit(unit: Unit, call: Call) -> str:

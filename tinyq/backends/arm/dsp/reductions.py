@@ -89,7 +89,7 @@ def reduction_kernels(node: Node, core: Target) -> Iterator[Kernel]:
 
     def calls(rows: range) -> Iterator[tuple[Assembled, int, int, int]]:
         """The function, the calls to it for as many outer blocks, its first term, and its last argument."""
-        outer, terms, resumes = (len(rows), op.extent, False) if op.outer > 1 else (1, len(rows), rows.start > 0)
+        outer, terms, resumes = op.band(rows)
         if op.inner == 1:
             yield _along_rows(is_maximum, size, terms, resumes, core), 1, 0, outer
             return

@@ -5,7 +5,8 @@ from tinyq.backends.arm.mve.depthwise import depthwise_kernels
 from tinyq.backends.arm.mve.maps import map_kernels
 from tinyq.backends.arm.mve.matrices import matrix_kernels
 from tinyq.backends.arm.mve.movement import movement_kernels
-from tinyq.backends.arm.mve.pooling import pool_kernels, reduction_kernels
+from tinyq.backends.arm.mve.pooling import pool_kernels
+from tinyq.backends.arm.mve.reductions import reduction_kernels
 from tinyq.backends.kernel import Generator
 
 GENERATORS: tuple[Generator, ...] = (

@@ -83,8 +83,7 @@ class Blocks:
 
     @property
     def pitch(self) -> int:
-        x = self.window.x
-        return (x.pad + x.size + x.pad_after) * self.pixel_bytes
+        return self.window.x.padded_size * self.pixel_bytes
 
     @property
     def line_step(self) -> int:
@@ -103,11 +102,8 @@ class Blocks:
         return _DRIVER_BYTES + _STAGING_BYTES * self.is_staged
 
     def staged_bytes(self, band_rows: int) -> int:
-        rows = self._input_rows(min(self.rows, band_rows * self.row_pixels))
+        rows = self.window.y.extent(min(self.rows, band_rows * self.row_pixels))
         return round_up(rows * self.pitch + VECTOR_BYTES * self.reads_beyond) * self.is_staged
-
-    def _input_rows(self, rows: int) -> int:
-        return (rows - 1) * self.window.y.stride + self.window.y.reach
 
     def cycles(self, band_rows: int, block_cycles: Callable[[int, int], int]) -> int:
         """`block_cycles` takes a block's rows and columns."""
@@ -120,7 +116,7 @@ class Blocks:
         for rows, times in pieces(band_rows * self.row_pixels, self.rows):
             across = pieces(self.window.x.output_size, self.columns)
             work = sum(count * (_BLOCK_CYCLES + block_cycles(rows, columns)) for columns, count in across)
-            total += times * (work + row * self._input_rows(rows))
+            total += times * (work + row * self.window.y.extent(rows))
         return total
 
     def call(self, unit: Unit, call: Call, hint: str, body: str, used_bytes: int, table: str = "") -> str:

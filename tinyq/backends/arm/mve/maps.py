@@ -7,16 +7,15 @@ computed before it, as far as the registers reach, and again at each use beyond 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from functools import lru_cache
 
 from tinyq.backends.arm.assembler import Assembled
+from tinyq.backends.arm.dsp.calls import Function
 from tinyq.backends.arm.instructions import Address, Register
 from tinyq.backends.arm.mve.assembler import LoopTooLong, VectorWriter
 from tinyq.backends.arm.mve.lowering import LOADS, UPDATES, lower
 from tinyq.backends.kernel import Kernel, OutOfRegisters
 from tinyq.backends.map_loops import MapLoop, MapOffer
-from tinyq.codegen.unit import Unit
 from tinyq.graph import Node
 from tinyq.integers import ceil_div
 from tinyq.ops.elementwise import Map
@@ -29,30 +28,20 @@ _SCALAR_LOADS = dict(zip(LOADS.values(), ("ldrsb", "ldrb", "ldrsh", "ldrh", "ldr
 
 def map_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if isinstance(node.op, Map) and (lowered := lower(node.op.formula)):
-        with suppress(OutOfRegisters, LoopTooLong):
+        with suppress(LoopTooLong):
             yield MapOffer(node, core, *lowered, 1, _map_function).kernel("helium map")
 
 
-@dataclass(frozen=True)
-class _Function:
-    code: Assembled
-
-    @property
-    def flash_bytes(self) -> int:
-        return self.code.code_bytes
-
+class _Function(Function):
     def cycles(self, **trips: float) -> int:
         return self.code.cycles(**trips, vectors=ceil_div(round(trips["rows"]), _LANES))
-
-    def define(self, unit: Unit) -> str:
-        return unit.define("map", self.code.text)
 
 
 @lru_cache(maxsize=1024)
 def _map_function(loop: MapLoop) -> _Function:
     for vectors, scalars in _HELD:
         with suppress(OutOfRegisters):
-            return _Function(_MapWriter(loop).write(vectors, scalars))
+            return _Function("map", _MapWriter(loop).write(vectors, scalars))
     raise OutOfRegisters
 
 

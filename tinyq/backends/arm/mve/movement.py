@@ -38,7 +38,7 @@ def movement_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         return whole_cycles * rows // node.row_count + _TURN_CYCLES * len(runs)
 
     whole_cycles = sum(count * (_TURN_CYCLES + copy().cycles(vectors=vectors(size))) for count, size in runs)
-    flash_bytes = CALL_BYTES * len(runs) + sum(tensor.nbytes for tensor in node.inputs if tensor.is_constant)
+    flash_bytes = CALL_BYTES * len(runs) + node.constant_bytes
     in_place = may_overwrite_input(node)
     yield Kernel("helium copy", emit, cycles, flash_bytes, in_place=in_place, shared_bytes=copy().code_bytes)
 
