@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -192,6 +192,10 @@ class Graph:
     nodes: tuple[Node, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
+
+    def rewritten(self, replacements: Callable[[Node], Iterable[Node]]) -> Graph:
+        """With each node replaced by any number of others, in its place."""
+        return replace(self, nodes=tuple(new for node in self.nodes for new in replacements(node)))
 
     @cached_property
     def state(self) -> tuple[Tensor, ...]:

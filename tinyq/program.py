@@ -28,7 +28,7 @@ from tinyq.payload import Payload, Place, Region
 from tinyq.plan.flash import fit_flash
 from tinyq.plan.plan import Action, Compute, Plan
 from tinyq.plan.planner import GOALS, Goal, Planner
-from tinyq.plan.steps import slices
+from tinyq.plan.steps import run_steps
 from tinyq.targets import Target, find_target
 
 
@@ -137,11 +137,11 @@ class Program:
     @property
     def steps(self) -> int | None:
         """NAME_STEPS, where a run is cut into steps."""
-        return len(slices(self.routines["run"].plan)) or None
+        return len(run_steps(self.routines["run"].plan)) or None
 
     @property
     def longest_step_cycles(self) -> int | None:
-        return max((step.cycles for step in slices(self.routines["run"].plan)), default=None)
+        return max((step.cycles for step in run_steps(self.routines["run"].plan)), default=None)
 
     @cached_property
     def files(self) -> dict[str, str]:

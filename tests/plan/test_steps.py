@@ -7,7 +7,7 @@ from tests.support.networks import Network, mobile_network, random_network
 from tests.support.targets import check_program
 from tinyq.devices.opener import open_device
 from tinyq.plan.plan import Move
-from tinyq.plan.steps import slices
+from tinyq.plan.steps import run_steps
 
 
 def deep_network():
@@ -20,7 +20,7 @@ def deep_network():
 @pytest.mark.parametrize("network", [mobile_network, deep_network])
 def test_steps_take_about_their_estimates_and_no_more_than_was_asked(network, target):
     program = tinyq.convert(network(), target, step_cycles="30K")
-    header, steps = program.files[f"{program.name}.h"], slices(program.routines["run"].plan)
+    header, steps = program.files[f"{program.name}.h"], run_steps(program.routines["run"].plan)
     assert re.findall(r"_(?:STEPS|LONGEST_STEP_CYCLES) (\d+)", header) == [
         str(len(steps)),
         str(program.longest_step_cycles),

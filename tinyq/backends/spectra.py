@@ -11,9 +11,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.backends.portable.fft import outer_bins
 from tinyq.backends.portable.spectrum import peak_search, shift_for_peak
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.backends.waits import data_wait
 from tinyq.codegen.text import block, loop
 from tinyq.codegen.unit import Unit, c_type

@@ -5,7 +5,7 @@ import numpy as np
 from tinyq.codegen.unit import c_comment, c_type
 from tinyq.emit.interface import Interface, Port
 from tinyq.payload import ALIGNMENT
-from tinyq.plan.steps import slices
+from tinyq.plan.steps import run_steps
 
 
 def declarations(interface: Interface) -> list[str]:
@@ -22,7 +22,7 @@ void {name}_run(void *arena, void *state);{others}
 /* Exists where {name}.c is compiled with {macro}_SELF_TEST defined. Runs a built-in input, and returns 0 if every
  * layer gave the expected result. It overwrites the arena and resets the state. */
 int {name}_self_test(void *arena, void *state);""")
-    if steps := slices(interface.plans["run"]):
+    if steps := run_steps(interface.plans["run"]):
         sections.append(f"""\
 #define {macro}_STEPS {len(steps)}
 #define {macro}_LONGEST_STEP_CYCLES {max(step.cycles for step in steps)} /* estimated */

@@ -15,7 +15,7 @@ from tinyq.emit.self_test import self_test_text
 from tinyq.emit.stages import StageFunction, StageWriter
 from tinyq.graph import Layer
 from tinyq.payload import ENTRY_POINTS
-from tinyq.plan.steps import Slice, slices
+from tinyq.plan.steps import RunStep, run_steps
 
 _CALL_BYTES = 30
 _DOUBT = 5  # compiled C is rarely more than a fifth over its estimate
@@ -65,7 +65,7 @@ class Source:
                 address = c_pointer(port.tensor.dtype, f"({qualifier}uint8_t *)arena + {port.place.offset}", qualifier)
                 sections.append(f"{port.signature(name)} {{ return {address}; }}")
             calls = "\n".join(function.call() for function in functions) or "(void)arena, (void)state;"
-            if steps := slices(interface.plans[routine]):
+            if steps := run_steps(interface.plans[routine]):
                 sections.append(self._step_function(functions, steps))
                 calls = f"for (int step = 0; step < {interface.macro}_STEPS; step++) {name}_step(arena, state, step);"
             head = f"{self._unit.code_attribute} void {name}_{routine}(void *arena, void *state)"
@@ -95,7 +95,7 @@ void tinyq_step(uint32_t index, void *arena, void *state) {{
 }}
 """
 
-    def _step_function(self, functions: list[StageFunction], steps: list[Slice]) -> str:
+    def _step_function(self, functions: list[StageFunction], steps: list[RunStep]) -> str:
         calls: list[list[str]] = [[] for _ in steps]
         starts, first = [step.actions.start for step in steps], 0
         for function in functions:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tinyq.backends.kernel import Call
 from tinyq.codegen.unit import SELF, Unit, c_pointer, indent
-from tinyq.emit.turns import Statement, loop_of_turns, stretches, variable
+from tinyq.emit.turns import Statement, loop_of_turns, stages_by_function, variable
 from tinyq.graph import Layer, Tensor
 from tinyq.payload import Place
 from tinyq.plan.plan import WORD, Action, Move, Operand, Stage
@@ -73,7 +73,7 @@ class StageWriter:
         statements = [[self._recorded(action) for action in stage.actions] for stage in stages]
         return [
             self._write(stages[own.start : own.stop], [each for position in own for each in statements[position]])
-            for own in stretches(statements)
+            for own in stages_by_function(statements)
         ]
 
     def _write(self, stages: tuple[Stage, ...], statements: list[Statement]) -> StageFunction:

@@ -75,7 +75,7 @@ class Statement:
         return c_comment(f"Layer {layer.index}{others}, {layer.kind} to {result}: {layer.name[-60:]}") + "\n"
 
 
-def stretches(stages: Sequence[Sequence[Statement]]) -> list[range]:
+def stages_by_function(stages: Sequence[Sequence[Statement]]) -> list[range]:
     """Divides stages among functions. Each has its own, except where the same statements keep coming back."""
     uses = Counter(case for stage in stages for case in {statement.case for statement in stage})
     found: list[range] = []

@@ -42,4 +42,4 @@ def _split(node: Node) -> Iterable[Node]:
 
 
 def split_float_rules(graph: Graph) -> Graph:
-    return replace(graph, nodes=tuple(part for node in graph.nodes for part in _split(node)))
+    return graph.rewritten(_split)

@@ -133,4 +133,4 @@ def share_weights(graph: Graph) -> Graph:
         for pick, batch in _batches(graph, sharers):
             raws = [parts[node].pop(0) for node in batch]
             parts[min(batch, key=positions.__getitem__)][:0] = _together(pick, raws)
-    return replace(graph, nodes=tuple(part for node in graph.nodes for part in parts.get(node, [node])))
+    return graph.rewritten(lambda node: parts.get(node, [node]))

@@ -68,7 +68,7 @@ def _pushing(graph: Graph, variable: Tensor, save: Node) -> Graph:
         kept = replace(part, initial=initial[positions].reshape(part.shape), file_index=None, subset=link)
         changed[producer].append(Node(Push(outer), (kept, own), (kept,), producer.layer))
         changed[producer].append(Node(Reshape(), (kept,), (part,), producer.layer))
-    return replace(graph, nodes=tuple(new for node in graph.nodes for new in changed.get(node, [node])))
+    return graph.rewritten(lambda node: changed.get(node, [node]))
 
 
 def _read_parts(graph: Graph, tensor: Tensor, save: Node) -> Iterator[Tensor]:

@@ -90,4 +90,4 @@ def _restated(node: Node, lanes: int) -> Iterator[Node]:
 
 
 def narrow_weights(graph: Graph, lanes: int) -> Graph:
-    return replace(graph, nodes=tuple(part for node in graph.nodes for part in _restated(node, lanes)))
+    return graph.rewritten(lambda node: _restated(node, lanes))

@@ -18,8 +18,7 @@ _MOST_PARTS = 64
 
 
 def split_long_filters(graph: Graph, target: Target, step_cycles: int) -> Graph:
-    nodes = (part for node in graph.nodes for part in _best_split(node, target, step_cycles - ACTION_CYCLES))
-    return replace(graph, nodes=tuple(nodes))
+    return graph.rewritten(lambda node: _best_split(node, target, step_cycles - ACTION_CYCLES))
 
 
 def _best_split(node: Node, target: Target, limit: int) -> list[Node]:

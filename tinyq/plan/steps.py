@@ -14,7 +14,7 @@ ACTION_CYCLES = 30  # to get from one action to the next
 _OVERRUN = 1.25  # leaves a choice of kernels to a node that is too long with any
 
 
-class Slice(NamedTuple):
+class RunStep(NamedTuple):
     """What one call of NAME_step does."""
 
     actions: range
@@ -47,15 +47,15 @@ def with_short_moves(stage: Stage, step_cycles: int) -> Stage:
     return replace(stage, actions=tuple(piece for action in stage.actions for piece in pieces(action)))
 
 
-def slices(plan: Plan) -> list[Slice]:
+def run_steps(plan: Plan) -> list[RunStep]:
     """As few as will do, and none where the plan has no steps."""
     if plan.step_cycles is None:
         return []
-    found = [Slice(range(0), 0)]
+    found = [RunStep(range(0), 0)]
     for index, action in enumerate(plan.actions):
         last, cycles = found[-1], action.cycles + ACTION_CYCLES
         if last.actions and last.cycles + cycles > plan.step_cycles:
-            found.append(Slice(range(index, index + 1), cycles))
+            found.append(RunStep(range(index, index + 1), cycles))
         else:
-            found[-1] = Slice(range(last.actions.start, index + 1), last.cycles + cycles)
+            found[-1] = RunStep(range(last.actions.start, index + 1), last.cycles + cycles)
     return found

@@ -7,7 +7,7 @@ spares their exponentials and the RAM to hold them.
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, call_function, record, scalar_function
+from tinyq.backends.portable.calls import CALL_BYTES, call_function, record, scalar_function
 from tinyq.codegen.formula import formula_statements
 from tinyq.codegen.text import block, loops
 from tinyq.codegen.unit import SELF, Unit, c_type

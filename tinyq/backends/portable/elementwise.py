@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.codegen.formula import formula_statements
 from tinyq.codegen.text import loops
 from tinyq.codegen.unit import Unit, c_literal, c_type

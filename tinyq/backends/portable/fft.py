@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.codegen.formula import formula_statements
 from tinyq.codegen.text import loop
 from tinyq.codegen.unit import Unit, c_type

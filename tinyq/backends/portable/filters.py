@@ -16,7 +16,7 @@ from tinyq.backends.analysis import Sums
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.nibbles import as_nibbles, fits_nibbles
 from tinyq.backends.portable import window
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, record, scalar_function, unsigned
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, record, scalar_function, unsigned
 from tinyq.codegen.text import block, loops, plus
 from tinyq.codegen.unit import SELF, Unit, c_type
 from tinyq.formula.expression import Expr, Formula, clamp

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable import window
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, record, scalar_function
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, record, scalar_function
 from tinyq.codegen.formula import opaque
 from tinyq.codegen.text import loop
 from tinyq.codegen.unit import Unit

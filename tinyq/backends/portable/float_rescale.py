@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.backward.arithmetic import block_size
-from tinyq.backends.portable.text import CALL_CYCLES, call_function, scalar_function
+from tinyq.backends.portable.calls import CALL_CYCLES, call_function, scalar_function
 from tinyq.codegen.text import loop
 from tinyq.codegen.unit import SELF, Unit
 from tinyq.formula.expression import Expr, Formula, clamp

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, scalar_function
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, scalar_function
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.formula.expression import Formula
 from tinyq.formula.float_math import sort_key

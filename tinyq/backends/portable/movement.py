@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyq.backends.blocks import Block, CopyAxis, blocks_of, may_overwrite_input
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, narrowest
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, narrowest
 from tinyq.codegen.formula import formula_statements
 from tinyq.codegen.text import block, loops
 from tinyq.codegen.unit import Unit, c_type

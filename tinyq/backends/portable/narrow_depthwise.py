@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.backends.portable.narrow_layer import NarrowLayer, add_product, hot_function
 from tinyq.backends.portable.narrow_scaling import finish_cycles, finish_function
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.codegen.text import loop, loops, wrapped
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.integers import round_up

@@ -13,8 +13,8 @@ from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.geometry import cropped_filters
 from tinyq.backends.kernel import Call
 from tinyq.backends.portable import window
+from tinyq.backends.portable.calls import record
 from tinyq.backends.portable.narrow_scaling import can_finish, channel_records
-from tinyq.backends.portable.text import record
 from tinyq.codegen.text import block, wrapped
 from tinyq.codegen.unit import SELF, Unit, c_type
 from tinyq.graph import Array, Node

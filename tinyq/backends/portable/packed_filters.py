@@ -14,10 +14,10 @@ from functools import cached_property
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.backends.portable.narrow_depthwise import depthwise_kernels
 from tinyq.backends.portable.narrow_layer import NarrowLayer, add_product, hot_function, narrow_layer
 from tinyq.backends.portable.narrow_scaling import finish_cycles, finish_function
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function
 from tinyq.codegen.text import block, loop, wrapped
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.graph import Array, Node

@@ -4,7 +4,7 @@ import math
 
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.matrices import band_shape, for_each_matrix
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, scalar_function
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, scalar_function
 from tinyq.codegen.text import loops
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.graph import Node

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, scalar_function, unsigned
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, scalar_function, unsigned
 from tinyq.codegen.text import loops
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.formula.expression import Formula, maximum

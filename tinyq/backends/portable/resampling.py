@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, narrowest
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, narrowest
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.graph import Array, Node
 from tinyq.ops.resampling import FRACTION_BITS, ONE, Bilinear

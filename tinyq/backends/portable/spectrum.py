@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, CALL_CYCLES, call_function, narrowest, scalar_function
+from tinyq.backends.portable.calls import CALL_BYTES, CALL_CYCLES, call_function, narrowest, scalar_function
 from tinyq.codegen.text import loop, loops
 from tinyq.codegen.unit import Unit, c_type
 from tinyq.formula.expression import Expr, Formula

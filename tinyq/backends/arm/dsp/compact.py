@@ -14,7 +14,7 @@ from tinyq.backends.arm.dsp.compact_loops import Channels, Form, multiply_bytes,
 from tinyq.backends.geometry import cropped_filters
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.nibbles import as_nibbles, fits_nibbles
-from tinyq.backends.portable.text import call_function, record
+from tinyq.backends.portable.calls import call_function, record
 from tinyq.backends.portable.window import band_arguments, fields
 from tinyq.backends.waits import data_wait
 from tinyq.codegen.unit import Unit, indent

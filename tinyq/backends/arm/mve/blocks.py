@@ -10,7 +10,7 @@ from functools import cache
 from tinyq.backends.arm.assembler import Assembled
 from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, VectorWriter
 from tinyq.backends.kernel import Call
-from tinyq.backends.portable.text import call_function
+from tinyq.backends.portable.calls import call_function
 from tinyq.backends.portable.window import band_arguments
 from tinyq.codegen.text import at, either, loop
 from tinyq.codegen.unit import Unit

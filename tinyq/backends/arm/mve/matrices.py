@@ -15,7 +15,7 @@ from tinyq.backends.arm.mve.blocks import copy, vectors
 from tinyq.backends.arm.mve.convolution import Offer, offers
 from tinyq.backends.arm.mve.finishing import GROUP, HALVES, filter_layer
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES, call_function
+from tinyq.backends.portable.calls import CALL_BYTES, call_function
 from tinyq.codegen.text import loops, wrapped
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node, constant

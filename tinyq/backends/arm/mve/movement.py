@@ -7,7 +7,7 @@ from tinyq.backends.arm.mve.assembler import VECTOR_BYTES
 from tinyq.backends.arm.mve.blocks import copy, fill, vectors
 from tinyq.backends.blocks import Block, blocks_of, may_overwrite_input
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import CALL_BYTES
+from tinyq.backends.portable.calls import CALL_BYTES
 from tinyq.codegen.text import loops, plus, times, wrapped
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node

@@ -19,7 +19,7 @@ from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, Vector, VectorWriter
 from tinyq.backends.arm.mve.blocks import fill, vectors
 from tinyq.backends.arm.mve.finishing import GROUP, HALVES, PARAMETERS, SUM_BYTES, FilterLayer, Finish, each_group
 from tinyq.backends.kernel import Call, Kernel
-from tinyq.backends.portable.text import call_function
+from tinyq.backends.portable.calls import call_function
 from tinyq.backends.portable.window import band_arguments
 from tinyq.codegen.text import at, loop, wrapped
 from tinyq.codegen.unit import Unit

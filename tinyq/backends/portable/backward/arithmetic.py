@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tinyq.backends.portable.text import scalar_function
+from tinyq.backends.portable.calls import scalar_function
 from tinyq.codegen.unit import Unit
 from tinyq.formula.expression import Formula
 

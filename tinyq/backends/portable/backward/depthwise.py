@@ -12,7 +12,7 @@ import numpy as np
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.backward.geometry import by_count
 from tinyq.backends.portable.backward.products import Multiplier, Taps
-from tinyq.backends.portable.text import CALL_CYCLES, call_function
+from tinyq.backends.portable.calls import CALL_CYCLES, call_function
 from tinyq.codegen.text import loops
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node

@@ -8,7 +8,7 @@ from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.backward.arithmetic import add, block_size, multiply
 from tinyq.backends.portable.backward.geometry import each_tap_row
 from tinyq.backends.portable.backward.products import Multiplier, Product
-from tinyq.backends.portable.text import call_function, scalar_function
+from tinyq.backends.portable.calls import call_function, scalar_function
 from tinyq.codegen.text import block, either, loop, loops
 from tinyq.codegen.unit import SELF, Unit, c_literal, c_type
 from tinyq.graph import Node

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.backward.geometry import each_tap_row
 from tinyq.backends.portable.backward.products import Multiplier, Product
-from tinyq.backends.portable.text import CALL_CYCLES, call_function
+from tinyq.backends.portable.calls import CALL_CYCLES, call_function
 from tinyq.codegen.text import block, either, loop, loops
 from tinyq.codegen.unit import Unit
 from tinyq.graph import Node

@@ -2,7 +2,7 @@
 
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.backends.portable.backward.arithmetic import add
-from tinyq.backends.portable.text import scalar_function
+from tinyq.backends.portable.calls import scalar_function
 from tinyq.codegen.unit import SELF, Unit
 from tinyq.graph import Node
 from tinyq.ops.training.loss import LOGIT_GRADIENT, LOSS, SHARE

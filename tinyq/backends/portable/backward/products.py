@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tinyq.backends.kernel import Call
 from tinyq.backends.portable.backward.arithmetic import block_size
-from tinyq.backends.portable.text import call_function
+from tinyq.backends.portable.calls import call_function
 from tinyq.codegen.text import block, loop, loops
 from tinyq.codegen.unit import SELF, Unit
 from tinyq.graph import Node
