@@ -77,3 +77,20 @@ class Depthwise(Filter):
         for view, tap in zip(window.tap_views(centred, 0), weights.reshape(window.taps, -1), strict=True):
             sums += (view.repeat(self.multiplier, axis=3) if self.multiplier > 1 else view) * tap
         return sums
+
+
+@dataclass(frozen=True, eq=False)
+class FilterAndLookup(Operator):
+    """A filter, each of whose int8 outputs is then replaced by its entry in a table, as by a Lookup."""
+
+    filter: Filter
+    table: Array
+
+    def evaluate(self, node: Node, inputs: Sequence[Array]) -> Sequence[Array]:
+        return [self.table[self.filter.evaluate(node, inputs)[0].view(np.uint8)]]
+
+    def rows(self, node: Node) -> Rows:
+        return self.filter.rows(node)
+
+    def macs(self, node: Node) -> int:
+        return self.filter.macs(node)

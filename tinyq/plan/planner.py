@@ -12,6 +12,7 @@ from tinyq.ops.convolution import Filter
 from tinyq.payload import Place, Region
 from tinyq.plan.actions import build_stage
 from tinyq.plan.checker import check_plan
+from tinyq.plan.fusing import fuse_lookups
 from tinyq.plan.order import low_peak_order
 from tinyq.plan.placement import Placement, place
 from tinyq.plan.plan import Plan
@@ -68,7 +69,10 @@ class Planner:
     """Knows every trade of RAM against speed for one graph, and makes the plan for any of them."""
 
     def __init__(self, graph: Graph, target: Target, optimize: str, step_cycles: int | None = None) -> None:
-        graph = split_long_filters(graph, target, step_cycles) if step_cycles else graph
+        if step_cycles:
+            graph = split_long_filters(graph, target, step_cycles)
+        elif optimize == "speed":
+            graph = fuse_lookups(graph, target)
         self._graph, self._step_cycles = graph, step_cycles
         self._storage = storage = Storage(graph)
         offers = _offers((node for node in graph.nodes if node not in storage.views), target)

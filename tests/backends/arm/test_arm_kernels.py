@@ -1,5 +1,6 @@
 """Each offer of the ARMv7E-M back end against the reference, band by band."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -17,7 +18,7 @@ from tinyq.devices.opener import open_device
 from tinyq.formula.expression import Formula, literal
 from tinyq.frontends.tflite.lower import import_model
 from tinyq.graph import Tensor
-from tinyq.ops.convolution import Convolution, Depthwise
+from tinyq.ops.convolution import Convolution, Depthwise, FilterAndLookup
 from tinyq.ops.elementwise import Map, ScaledProduct
 from tinyq.ops.pooling import AveragePool
 from tinyq.ops.reduction import Sum
@@ -317,6 +318,39 @@ def test_a_gate_on_every_pair_of_bytes(target):
         kernel = [offer for offer in bench.offers(node) if "by channel" in offer.name][-1]
         bench.add(node, kernel, [range(node.row_count)], [every[:, None].repeat(256, axis=1), every])
     assert forms == {True, False}
+    run(bench)
+
+
+def with_lookup(rng, node):
+    return replace(node, op=FilterAndLookup(node.op, rng.permutation(256).astype(np.int8)))
+
+
+@pytest.mark.parametrize(("target", "seed", "rounds"), [("cortex-m4", 17, 8), ("cortex-m7", 18, 3)])
+def test_filters_that_look_their_outputs_up(target, seed, rounds):
+    bench = new_bench(seed, target)
+    plain = nodes.random_convolution, nodes.random_pointwise, nodes.random_depthwise, random_dense
+    for family in (*plain, random_3x3, random_shallow, random_long) * rounds:
+        if (node := family(bench.rng)).output.dtype == INT8:
+            bench.add_any_offer(with_lookup(bench.rng, node), FAMILIES[family] or pick(bench.rng, "", "with lookup"))
+    assert {"with lookup" in trial.kernel.name for trial in bench.trials} == {True, False}
+    run(bench)
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m7"])
+@pytest.mark.parametrize("mantissa", [0.7123, 0.5], ids=["no ties", "ties"])
+def test_a_depthwise_look_up_with_ninth_weights_of_either_sign(target, mantissa):
+    bench = new_bench(19, target)
+    for height, stride, bounds in [(4, 1, (9, -128, 127)), (6, 2, (-30, -100, 90)), (1, 1, (127, -128, 127))]:
+        window = Window(same_axis(height, 3, stride), same_axis(40, 3, stride), 6)
+        scaling = Requantization(mantissa / 2.0 ** np.array([2, 3, 6, 8, 7, 9]), *bounds, INT8)
+        node = filter_node(bench.rng, Depthwise, window, 6, 21, (scaling, np.int32([0, 7, -900, 4000, 1, 0])))
+        weights = node.inputs[1].data
+        weights[:] = weights.clip(min=-127) // np.int8([32, 16, 2, 1, 1, 1])
+        weights[0, 2, 2] = 1, -2, 0, 127, -128, 5
+        node, pixels = with_lookup(bench.rng, node), bench.rng.integers(-128, 128, node.inputs[0].shape, np.int8)
+        kernel = [offer for offer in bench.offers(node) if "3x3 with lookup" in offer.name][-3]
+        bench.add(node, kernel, [range(node.row_count)], [pixels])
+    assert ("usat16" in bench.payload().files["entry.c"]) == (mantissa != 0.5)
     run(bench)
 
 

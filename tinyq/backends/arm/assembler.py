@@ -21,6 +21,7 @@ from tinyq.codegen.assembly import naked_function
 from tinyq.targets import CORTEX_M4, Feature, Target
 
 LARGEST_OFFSET = 4095
+STACK_TABLE = Slot(0)
 _LARGEST_ADVANCE = 255
 _ANY_CORE = replace(CORTEX_M4, reserves_r9=True)
 _CALL_CYCLES = 4  # the branches there and back
@@ -114,6 +115,18 @@ class ThumbWriter:
         self._slots += 1
         self.store(value, slot)
         return slot
+
+    def keep_table(self, source: Register, words: int) -> None:
+        """Copies a multiple of 8 words to the foot of the stack, and moves `source` past them. A load from
+        `STACK_TABLE` then needs no register but its index. This must come before any `save`."""
+        assert not self._slots
+        self._slots, target = words, self.op("addw", "sp", 0)
+        with self.repeat(words // 8):
+            for first in (16, 0):
+                for offset, word in [(at, self.load(source, at)) for at in range(first + 12, first - 4, -4)]:
+                    self.store(word, target, offset)
+            self.advance(source, 32)
+            self.advance(target, 32)
 
     def fence(self) -> None:
         """No instruction is moved past this point."""

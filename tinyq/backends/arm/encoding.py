@@ -43,6 +43,8 @@ def _natural_size(instruction: Instruction, names: Names) -> int:
         return 2 * instruction.is_branch
     low = all(names[register] in LOW for register in instruction.mentions)
     if address := instruction.address:
+        if isinstance(address.base, Slot) and isinstance(address.offset, Register):
+            return 4
         if isinstance(address.base, Slot) or isinstance(address.offset, Register):
             return 2 if low and not address.scale else 4
         reach = _SHORT_OFFSETS.get(name, -1)
@@ -65,6 +67,8 @@ def spell(instruction: Instruction, names: Names, size: int, frame_bytes: int) -
             return names[operand]
         if not isinstance(operand, Address):
             return operand if isinstance(operand, str) else f"#{operand}"
+        if isinstance(operand.base, Slot) and isinstance(operand.offset, Register):
+            return f"[sp, {names[operand.offset]}]"
         if isinstance(operand.base, Slot):
             return f"[sp, #{4 * operand.base.index + frame_bytes * operand.base.is_argument}]"
         if operand.offset == 0:

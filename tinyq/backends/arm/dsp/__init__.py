@@ -1,5 +1,7 @@
 """Tuned kernels for ARMv7E-M (Cortex-M4 and M7), written as whole assembly functions. None needs an FPU."""
 
+from functools import partial
+
 from tinyq.backends.arm.dsp.compact import compact_kernels
 from tinyq.backends.arm.dsp.convolution import convolution_kernels
 from tinyq.backends.arm.dsp.copying import movement_kernels
@@ -9,6 +11,7 @@ from tinyq.backends.arm.dsp.depthwise_line import depthwise_line_kernels
 from tinyq.backends.arm.dsp.depthwise_pixel import depthwise_pixel_kernels
 from tinyq.backends.arm.dsp.dot import dot_kernels
 from tinyq.backends.arm.dsp.long_convolution import long_convolution_kernels
+from tinyq.backends.arm.dsp.lookups import filter_and_lookup_kernels
 from tinyq.backends.arm.dsp.maps import map_kernels
 from tinyq.backends.arm.dsp.matrices import product_kernels
 from tinyq.backends.arm.dsp.pooling import pool_kernels
@@ -21,7 +24,7 @@ from tinyq.backends.arm.dsp.wide_sums import wide_sum_kernels
 from tinyq.backends.arm.dsp.winograd import winograd_kernels
 from tinyq.backends.kernel import Generator
 
-GENERATORS: tuple[Generator, ...] = (
+_PLAIN: tuple[Generator, ...] = (
     convolution_kernels,
     long_convolution_kernels,
     winograd_kernels,
@@ -42,3 +45,4 @@ GENERATORS: tuple[Generator, ...] = (
     training_kernels,
     spectrum_kernels,
 )
+GENERATORS: tuple[Generator, ...] = (*_PLAIN, partial(filter_and_lookup_kernels, _PLAIN))

@@ -129,7 +129,7 @@ def _lanes(channels: int, in_pairs: bool) -> int:
     return min(choices, key=lambda lanes: ceil_div(channels, lanes) * (2 * lanes + 2))
 
 
-def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
+def convolution_kernels(node: Node, core: Target, lookup: Array | None = None) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Convolution | Depthwise) or not (constants := constant_filter(node, or_int16=True)):
         return
@@ -148,7 +148,7 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     pixels, halfwords = (strip.window.x.output_size, strip.pixel_halfwords) if strip else (window.output_pixels, depth)
     in_pairs = pixels > 1 and 4 * halfwords < LARGEST_OFFSET  # one pointer must reach both pixels
     lanes = _lanes(channels, in_pairs)
-    blocks = arrange(op, filters, bias, size, lanes, compact=window.output_pixels == 1)
+    blocks = arrange(op, filters, bias, size, lanes, lookup)
     if (
         blocks
         and lanes == 8
@@ -157,7 +157,7 @@ def convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
         and blocks.layout.rescale.method is Method.STEEP
     ):
         # Eight such long rescalings, and the steps that a loop leaves over, would crowd the loop out of the cache.
-        blocks = arrange(op, filters, bias, size, 6, compact=window.output_pixels == 1)
+        blocks = arrange(op, filters, bias, size, 6, lookup)
     if blocks is None:
         return
     tile = Tile(blocks.layout, core, input_bytes=size)

@@ -14,7 +14,7 @@ import numpy as np
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
 from tinyq.backends.arm.dsp.calls import call_to, layer_table
-from tinyq.backends.arm.dsp.rescaling import Method, Rescaling, as_line, choose_rescaling, low_words
+from tinyq.backends.arm.dsp.rescaling import Method, Rescaling, as_line, as_written, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.sliding import COLUMNS_SPELLED_OUT, Channel, Half, Row, slide
 from tinyq.backends.arm.instructions import Register
 from tinyq.backends.kernel import Call, Kernel
@@ -25,11 +25,11 @@ from tinyq.ops.convolution import Convolution, Filter
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
-_WORDS = 5  # for a channel: two of weights, the start, the multiplier, and the addend or shift
+_WORDS = 5  # for a channel: two of weights, the start, the multiplier, and the addend or shift; see `_by_products`
 _PARAMETERS = "const void *input", "const uint32_t *table", "void *output"
 
 
-def depthwise_3x3_kernels(node: Node, core: Target) -> Iterator[Kernel]:
+def depthwise_3x3_kernels(node: Node, core: Target, lookup: Array | None = None) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Filter) or not (found := constant_filter(node, or_int16=True)):
         return
@@ -41,15 +41,39 @@ def depthwise_3x3_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     weights = found[0].reshape(channels, 9) if isinstance(op, Convolution) else found[0].reshape(9, channels).T
     size = node.inputs[0].dtype.itemsize
     sums = Sums.of(weights, found[1], op.input_zero_point, input_bits=8 * size)
-    if not (rescaling := _with_ninth_weight(op, sums, weights[:, 8])):
+    if not (usual := _with_ninth_weight(op, sums, weights[:, 8])):
         return
-    # SXTB16 makes of these a pair of rows 0 and 1 for each column, and then the first two weights of row 2.
-    packed = np.ascontiguousarray(weights[:, [0, 1, 3, 4, 2, 6, 5, 7]]).view("<u4")
-    table = np.concatenate([packed, low_words(rescaling.constants)], axis=1)
-    for columns in COLUMNS_SPELLED_OUT:
-        yield _kernel(
-            node, y, Row(x, inputs, channels, op.input_zero_point, rescaling.code, columns, core, size), table
-        )
+    forms = [(weights, usual.followed_by(lookup))]
+    if lookup is not None and usual.code.method is Method.SIGNED:
+        forms += _by_products(op, sums, weights, lookup)
+    for held, rescaling in forms:
+        # SXTB16 makes of these a pair of rows 0 and 1 for each column, and then the first two weights of row 2.
+        packed = np.ascontiguousarray(held[:, [0, 1, 3, 4, 2, 6, 5, 7]]).view("<u4")
+        table = np.append(rescaling.head, np.concatenate([packed, low_words(rescaling.constants)], axis=1))
+        for columns in COLUMNS_SPELLED_OUT:
+            row = Row(x, inputs, channels, op.input_zero_point, rescaling.code, columns, core, size)
+            yield _kernel(node, y, row, table)
+
+
+def _by_products(op: Filter, sums: Sums, weights: Array, lookup: Array) -> Iterator[tuple[Array, Rescaling]]:
+    """Two instructions fewer, for one constant more: the offset, whose top half holds the ninth weight.
+
+    That must not be positive, so some channels are negated, and their second product turns them back. The first
+    rounding does not mind if it can meet no tie.
+    """
+    scaling = op.requantization
+    found = scaling and as_written(scaling, sums, np.zeros_like(sums.offset))
+    if not scaling or not found or found.code.method is not Method.PRODUCTS:
+        return
+    signs, largest = np.where(weights[:, 8] > 0, -1, 1), sums.largest_accumulator
+    may_tie = largest * (scaling.multipliers & -scaling.multipliers) >= 2**30
+    if ((signs < 0) & (may_tie | (weights == -128).any(axis=1))).any() or (largest * scaling.scales).max() > 2**14:
+        return
+    found, held = found.followed_by(lookup), weights * signs[:, None]
+    (starts, multipliers, factors), spares = found.constants.T, held[:, 8] << 16 | found.code.offset & 0xFFFF
+    constants = np.stack([starts * signs, multipliers, factors * signs, spares], axis=1)
+    if found.code.offset >= 0:
+        yield held.astype(np.int8), Rescaling(replace(found.code, lends_half=True), constants, found.head)
 
 
 def _with_ninth_weight(op: Filter, sums: Sums, ninth: Array) -> Rescaling | None:
@@ -97,12 +121,13 @@ def _kernel(node: Node, y: Axis, row: Row, table: Array) -> Kernel:
 
 
 def _load_channel(asm: ThumbWriter, row: Row, table: Register) -> Channel:
-    addend, multiplier, start, second, first = (asm.load(table, 4 * word) for word in reversed(range(_WORDS)))
-    asm.advance(table, 4 * _WORDS)
+    words = _WORDS + row.rescale.lends_half
+    first, second, start, *constants = [asm.load(table, 4 * word) for word in reversed(range(words))][::-1]
+    asm.advance(table, 4 * words)
     pairs = [asm.op("sxtb16", first), asm.op("sxtb16", first, "ror #8"), asm.op("sxtb16", second)]
     last = asm.op("sxtb16", second, "ror #8")
-    ninth = (start, "b") if row.rescale.method is Method.LINE else (addend, "t")
-    return Channel(pairs, [(last, "b"), (last, "t"), ninth], start, [multiplier, addend])
+    ninth = (start, "b") if row.rescale.method is Method.LINE else (constants[-1], "t")
+    return Channel(pairs, [(last, "b"), (last, "t"), ninth], start, constants)
 
 
 @cache
@@ -110,6 +135,7 @@ def _inner_rows(row: Row, stride: int) -> Assembled:
     summary = f"Depthwise 3x3 on {row.x.size} x {row.channels}."
     asm = ThumbWriter(summary, *_PARAMETERS, "int rows", core=row.core)
     source, table, target, count = asm.arguments
+    row.rescale.begin(asm, table)
     size, steps = row.rescale.output_bytes, (stride * row.x.size * row.input_step, row.x.output_size * row.pixel_bytes)
     source_back = asm.save(asm.add(asm.op("mul", count, asm.constant(steps[0])), -row.input_bytes * (row.inputs > 1)))
     span = asm.op("mul", count, asm.constant(steps[1]))
@@ -134,8 +160,13 @@ def _padded_row(row: Row, kernel_rows: range | None) -> Assembled:
     summary = f"Depthwise 3x3 on {row.x.size} x {row.channels}, for a row that meets padding."
     asm = ThumbWriter(summary, *_PARAMETERS, "int skipped", core=row.core)
     source, table, target, skipped = asm.arguments
+    row.rescale.begin(asm, table)
+    table_slot = asm.save(table) if row.rescale.lends_half else None
     with asm.until(target, asm.save(asm.add(target, row.pixel_bytes)), row.channels):
+        table = asm.load(table_slot) if table_slot else table
         channel = _load_channel(asm, row, table)
+        if table_slot:
+            asm.store(table, table_slot)
         last_row = channel.singles if kernel_rows else _shift_rows_up(asm, channel, skipped)
         grid, kept = [[(pair, half) for pair in channel.pairs] for half in "bt"] + [last_row], kernel_rows or range(2)
         padding, start = asm.constant(row.zero_point), channel.start

@@ -28,7 +28,14 @@ from tinyq.backends.arm.dsp.long_products import (
     spread_blocks,
     spread_pixels,
 )
-from tinyq.backends.arm.dsp.rescaling import as_line, choose_rescaling, low_words, without_idle_weights
+from tinyq.backends.arm.dsp.rescaling import (
+    LOOKUP_WORDS,
+    Rescaling,
+    as_line,
+    choose_rescaling,
+    low_words,
+    without_idle_weights,
+)
 from tinyq.backends.kernel import Call, Kernel, OutOfRegisters
 from tinyq.backends.waits import code_wait, data_wait
 from tinyq.codegen.text import at, block, loop
@@ -46,7 +53,7 @@ _ENOUGH_MACS = 250_000  # in a strip, for its overheads to vanish once the weigh
 _STRIP_CYCLES, _DRIVER_BYTES, _PADDING_BYTES = 30, 110, 110  # of the compiled C
 
 
-def long_convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
+def long_convolution_kernels(node: Node, core: Target, lookup: Array | None = None) -> Iterator[Kernel]:
     op = node.op
     if (
         not isinstance(op, Convolution | Depthwise)
@@ -60,14 +67,17 @@ def long_convolution_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     filters = found[0].reshape(channels, -1) if isinstance(op, Convolution) else found[0].reshape(-1, channels).T
     if channels < LANES or window.output_pixels < _FEWEST_PIXELS or filters.shape[1] not in _DEPTHS:
         return
-    if not (arranged := _arrange(op, filters, found[1], core)):
+    if not (arranged := _arrange(op, filters, found[1], core, lookup)):
         return
     with suppress(OutOfRegisters):  # as the steepest scales are
-        plans = (_Strips(node, window, *arranged, spreads_once) for spreads_once in (True, False))
+        ways = (True, False) if lookup is None else (False,)  # spread weights have lost the head of their table
+        plans = (_Strips(node, window, *arranged, spreads_once) for spreads_once in ways)
         yield from [sized.kernel() for plan in plans for sized in plan.sizes()]
 
 
-def _arrange(op: Filter, filters: Array, bias: Array, core: Target) -> tuple[LongTile, Callable[[], Array]] | None:
+def _arrange(
+    op: Filter, filters: Array, bias: Array, core: Target, lookup: Array | None
+) -> tuple[LongTile, Callable[[], Array]] | None:
     """The tile that these weights allow, and what makes their table."""
     assert op.requantization
     channels, depth = filters.shape
@@ -75,22 +85,23 @@ def _arrange(op: Filter, filters: Array, bias: Array, core: Target) -> tuple[Lon
     weights, scales, no_gains = filters[chosen].astype(np.int64), op.requantization.select(chosen), 0 * chosen
     weights, sums = without_idle_weights(weights, Sums.of(weights, bias[chosen], op.input_zero_point), scales)
     if line := as_line(scales, sums, no_gains, totals=range(2 * MIDDLE)):
+        line = line.followed_by(lookup)
         tile = LongTile(core, 1, depth, channels, line.code, starts_inside=True)
-        return tile, partial(_table, weights, _first_fields(line.constants[:, 0], 0), line.constants)
+        return tile, partial(_table, weights, _first_fields(line.constants[:, 0], 0), line)
     if not (rescaling := choose_rescaling(scales, sums, no_gains)):
         return None
-    starts = rescaling.constants[:, 0]
+    rescaling, starts = rescaling.followed_by(lookup), rescaling.constants[:, 0]
     if min((starts + sums.least).min(), -(starts + sums.most).max()) > -MIDDLE:
         carries = bool(sums.largest_accumulator.reshape(-1, 2).sum(axis=1).max() >= MIDDLE)
         tile = LongTile(core, 1, depth, channels, rescaling.code, starts_inside=True, is_signed=True, carries=carries)
-        return tile, partial(_table, weights, _first_fields(starts, MIDDLE), rescaling.constants)
+        return tile, partial(_table, weights, _first_fields(starts, MIDDLE), rescaling)
     for chunks in range(1, depth):
         steps = ceil_div(depth, chunks)
         steps = round_up(steps, 4) if chunks > 1 else steps  # which unrolls well
         padded = np.pad(weights, ((0, 0), (0, chunks * steps - depth)))
         if Sums.of(padded.reshape(-1, steps), np.zeros(1), 0).largest_accumulator.max() < MIDDLE:
             tile = LongTile(core, chunks, steps, channels, rescaling.code, starts_inside=False)
-            return tile, partial(_table, padded, starts - chunks * MIDDLE, rescaling.constants)
+            return tile, partial(_table, padded, starts - chunks * MIDDLE, rescaling)
     raise AssertionError("a few products always fit a field")
 
 
@@ -100,11 +111,12 @@ def _first_fields(starts: Array, raised_by: int) -> Array:
     return (first + (first + second << FIELD_BITS) + (second << 2 * FIELD_BITS)).astype("<i8").view("<u4")
 
 
-def _table(weights: Array, starts: Array, constants: Array) -> Array:
+def _table(weights: Array, starts: Array, rescaling: Rescaling) -> Array:
     blocks = len(weights) // LANES
     steps = weights.reshape(blocks, LANES, -1)[:, [0, 2, 3, 1]].swapaxes(1, 2)
     words = np.ascontiguousarray(steps, np.int8).view("<u4")
-    return np.concatenate([low_words(part).reshape(blocks, -1) for part in (starts, constants[:, 1:], words)], axis=1)
+    parts = [low_words(part).reshape(blocks, -1) for part in (starts, rescaling.constants[:, 1:], words)]
+    return np.append(rescaling.head, np.concatenate(parts, axis=1))
 
 
 @dataclass(frozen=True)
@@ -180,7 +192,7 @@ class _Strips:
         typical = replace(self.tile, rescale=self.tile.rescale.typical)
         tiles, table_bytes = (
             multiply(typical, not self.spreads_once),
-            4 * self.tile.blocks * (HEAD_WORDS + typical.depth),
+            4 * (self.tile.blocks * (HEAD_WORDS + typical.depth) + LOOKUP_WORDS * typical.rescale.looks_up),
         )
         in_turn = [tiles, self._spread, *[self._copy, fill(typical.core)] * window.is_padded]
         code_bytes = (

@@ -82,6 +82,7 @@ def multiply(tile: LongTile, spreads_blocks: bool) -> Assembled:
     summary = f"Multiplies 3 x 4 (pixels x channels) by SMLAL, {tile.depth} deep."
     parameters = "const void *table", "const void *triples", "const void *triples_end", "int blocks"
     asm = ThumbWriter(summary, *parameters, *["void *block"] * spreads_blocks, core=tile.core)
+    tile.rescale.begin(asm, asm.arguments[0])
     # The tiles' pointers stay a word behind, so that the last load of a trip also moves them.
     first_triple, triples_end = (asm.save(asm.add(pointer, -4)) for pointer in asm.arguments[1:3])
     table_slot, channel_slot = asm.save(asm.arguments[0]), asm.save(asm.constant(0))
@@ -144,7 +145,7 @@ def _tile(asm: ThumbWriter, tile: LongTile, inputs: Register, weights: Register,
                 start = head(lane)
                 values = [asm.op("adds", value, start) for value in values]
         constants = [head(LANES + 2 * lane), head(LANES + 2 * lane + 1)]
-        outputs = tile.rescale.apply_to_all(asm, values, constants)
+        outputs = [tile.rescale.output(asm, each) for each in tile.rescale.apply_to_all(asm, values, constants)]
         for word, output in zip(words, outputs, strict=False):
             asm.op("bfi", output, 8 * lane, 8, into=word)
         words = words or outputs

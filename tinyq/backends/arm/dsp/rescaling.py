@@ -4,19 +4,20 @@ A channel has a start, which its sum begins from, and up to two more words. A su
 by a `gain` of 8, or negated, which negating the start and the multiplier undoes.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
 import numpy as np
 
 from tinyq.backends.analysis import Sums
-from tinyq.backends.arm.assembler import ThumbWriter
+from tinyq.backends.arm.assembler import STACK_TABLE, ThumbWriter
 from tinyq.backends.arm.dsp.fitting import LARGEST_SHIFT, WORDS, fit_lines
 from tinyq.backends.arm.instructions import STORES, Register
 from tinyq.graph import Array
 from tinyq.ops.requantization import Requantization, Rule
 
 _USUAL_SHIFT = 4
+LOOKUP_WORDS = 64
 
 
 class Method(Enum):
@@ -39,6 +40,8 @@ class Rescale:
     zero_point: int = 0
     low: int = 0
     high: int = 0
+    looks_up: bool = False  # `apply` then gives an index from `low` on, and `output` its entry in a table of bytes
+    lends_half: bool = False  # the top half of the spare constant is another's, and is not positive; see `_clamp`
 
     @property
     def words(self) -> int:
@@ -64,20 +67,36 @@ class Rescale:
         return STORES[self.output_bytes]
 
     @property
-    def _offset(self) -> int:
+    def offset(self) -> int:
         """The zero point, as `clamp` wants it."""
-        return self.zero_point - self.low - (1 << 8 * self.output_bytes - 1)
+        return self.zero_point - self.low - (0 if self.looks_up else 1 << 8 * self.output_bytes - 1)
+
+    def begin(self, asm: ThumbWriter, table: Register) -> None:
+        """First in a function: takes from the start of its table what `Rescaling.head` put there."""
+        if self.looks_up:
+            asm.keep_table(table, LOOKUP_WORDS)
+
+    def output(self, asm: ThumbWriter, applied: Register) -> Register:
+        return asm.load(STACK_TABLE, applied, "ldrb") if self.looks_up else applied
+
+    def _clamp(self, asm: ThumbWriter, value: Register, shift: int) -> Register:
+        if self.lends_half:  # which this turns to zero
+            return asm.op("usat16", 8, value)
+        if self.looks_up:  # the table repeats the entry of `high`
+            return asm.op("usat", 8, value, *([f"asr #{shift}"] if shift else []))
+        return clamp(asm, value, shift, self.low, self.high, self.output_bytes)
 
     def spare_constants(self, asm: ThumbWriter) -> list[Register]:
         """What saves `apply` an instruction if it follows a channel's own constants, where a register is to spare."""
-        return [asm.constant(self._offset)] if self.method is Method.PRODUCTS and self._offset else []
+        return [asm.constant(self.offset)] if self.method is Method.PRODUCTS and self.offset else []
 
     def apply(self, asm: ThumbWriter, total: Register, constants: list[Register], gain: int = 0) -> Register:
         if self.method is Method.RAW:
             return asm.op("asrs", total, gain) if gain else total
         if self.method is Method.LINE:
-            return clamp(asm, asm.op("smmla", total, *constants), self.shift + gain, self.low, self.high)
-        offset = self._offset
+            value, shift = asm.op("smmla", total, *constants), self.shift + gain
+            return self._clamp(asm, asm.add(value, 128 * self.looks_up << shift, into=value), shift)
+        offset = self.offset
         if self.method is Method.ONCE:
             return self._round_once(asm, total, constants[0], offset)
         multiplier, right, *spare = constants
@@ -96,7 +115,7 @@ class Rescale:
         elif self.method is Method.STEEP:  # doubled, so that a shift of none can still stop one bit short
             value = asm.op("add", asm.op("asrs", value, 31), value, "lsl #1")
         value = asm.add(asm.op("asr", value, right), 2 * offset + 1)  # one bit short, so that adding 1 rounds
-        return clamp(asm, value, 1, self.low, self.high, self.output_bytes)
+        return self._clamp(asm, value, 1)
 
     def apply_to_all(self, asm: ThumbWriter, totals: list[Register], constants: list[Register]) -> list[Register]:
         """For several sums of one channel. A spare constant takes the register of the multiplier once that is used."""
@@ -108,8 +127,8 @@ class Rescale:
 
     def _round_by_product(self, asm: ThumbWriter, value: Register, factor: Register, spare: list[Register]) -> Register:
         value = asm.op("smmlar" if spare else "smmulr", value, factor, *spare)
-        value = value if spare else asm.add(value, self._offset, into=value)
-        return clamp(asm, value, 0, self.low, self.high, self.output_bytes)
+        value = value if spare else asm.add(value, self.offset, into=value)
+        return self._clamp(asm, value, 0)
 
     def _round_once(self, asm: ThumbWriter, total: Register, multiplier: Register, offset: int) -> Register:
         is_rectified, right = (self.low, self.high) == (0, 2**15 - 1), max(self.shift, 0)
@@ -118,7 +137,7 @@ class Rescale:
         value = asm.add(value, ((self.zero_point if is_rectified else offset) << right) + (1 << right >> 1), into=value)
         if is_rectified:
             return asm.op("usat", 15, value, *([f"asr #{right}"] if right else []))
-        return clamp(asm, value, right, self.low, self.high, self.output_bytes)
+        return self._clamp(asm, value, right)
 
 
 def clamp(asm: ThumbWriter, value: Register, shift: int, low: int, high: int, output_bytes: int = 1) -> Register:
@@ -135,6 +154,14 @@ def clamp(asm: ThumbWriter, value: Register, shift: int, low: int, high: int, ou
 class Rescaling:
     code: Rescale
     constants: Array  # int64, to be cut to 32 bits: for each channel, its start and `code.words` more
+    head: Array = field(default_factory=lambda: np.zeros(0, np.uint32))  # the words that a kernel's table starts with
+
+    def followed_by(self, lookup: Array | None) -> "Rescaling":
+        """For int8 outputs, and the table of a Lookup."""
+        if lookup is None:
+            return self
+        entries = lookup[np.minimum(self.code.low + np.arange(256), self.code.high) % 256]
+        return Rescaling(replace(self.code, looks_up=True), self.constants, entries.view("<u4"))
 
 
 def as_line(

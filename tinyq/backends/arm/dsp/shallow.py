@@ -28,7 +28,7 @@ from tinyq.ops.window import Axis, Window
 from tinyq.targets import Feature, Target
 
 _MOST_WORDS = 6
-_STRIP_PIXELS = (128, 32)
+_STRIP_PIXELS = (256, 128, 32)
 _FEWEST_PIXELS = 8
 _PIXELS_A_TRIP = range(10, 4, -1)
 _LONG_TRIPS = (16, 14, 12)  # worth their code only where no band leaves pixels over
@@ -43,7 +43,7 @@ class _Pass:
     core: Target
 
 
-def shallow_kernels(node: Node, core: Target) -> Iterator[Kernel]:
+def shallow_kernels(node: Node, core: Target, lookup: Array | None = None) -> Iterator[Kernel]:
     op = node.op
     if not isinstance(op, Convolution) or op.groups > 1 or not (found := constant_filter(node, or_int16=True)):
         return
@@ -57,7 +57,8 @@ def shallow_kernels(node: Node, core: Target) -> Iterator[Kernel]:
     if not (rescaling := choose_rescaling(op.requantization, sums, np.zeros(len(weights), np.int64))):
         return
     halves = np.where(np.array(strip.order) < 0, 0, weights[:, strip.order]).astype("<i2", order="C")
-    table = np.concatenate([low_words(rescaling.constants), halves.view("<u4")], axis=1)
+    rescaling = rescaling.followed_by(lookup)
+    table = np.append(rescaling.head, np.concatenate([low_words(rescaling.constants), halves.view("<u4")], axis=1))
     taps, words = strip.reads
     reads = tuple(tap + 4 * word for word in range(words) for tap in taps)
     each = _Pass(reads, 2 * strip.pixel_halfwords, len(weights), rescaling.code, core)
@@ -110,6 +111,7 @@ def _assemble(each: _Pass, together: int, is_thrifty: bool) -> Assembled:
     asm, rescale = ThumbWriter(summary, *parameters, core=each.core), each.rescale
     step, words = each.channels * rescale.output_bytes, 1 + rescale.words + len(each.reads)
     strip, first_table, first_target, trips = asm.arguments
+    rescale.begin(asm, first_table)
     end = asm.save(asm.op("mla", trips, asm.constant(together * each.pixel_bytes), strip))
     strip_slot, table_slot, target_slot = map(asm.save, (strip, first_table, first_target))
     spare = rescale.spare_constants(asm) if words + 5 < len(POOL) and not is_thrifty else []
@@ -118,10 +120,8 @@ def _assemble(each: _Pass, together: int, is_thrifty: bool) -> Assembled:
     group, order = max(fitting, 1), range(together)[::-1]
 
     def store(results: dict[int, Register]) -> None:
-        for pixel in list(results):
-            asm.store(results.pop(pixel), target, pixel * step, rescale.store)
-        if not each.core.has(Feature.DUAL_ISSUE):
-            asm.fence()
+        for pixel, result in [(pixel, rescale.output(asm, results.pop(pixel))) for pixel in list(results)]:
+            asm.store(result, target, pixel * step, rescale.store)
 
     with asm.repeat(each.channels, on_stack=True):
         source, target, table = map(asm.load, (strip_slot, target_slot, table_slot))
@@ -136,13 +136,14 @@ def _assemble(each: _Pass, together: int, is_thrifty: bool) -> Assembled:
                 loads = (asm.load(source, p * each.pixel_bytes + offset) for p in pixels for offset in each.reads[::-1])
                 values = iter(list(loads)) if fitting else loads
                 store(pending)
+                if not each.core.has(Feature.DUAL_ISSUE):
+                    asm.fence()
                 for pixel in pixels:
                     total = start
                     for pair in reversed(weights):
                         total = asm.op("smlad", next(values), pair, total)
                     pending[pixel] = rescale.apply(asm, total, constants)
-            for pixel, result in pending.items():
-                asm.store(result, target, pixel * step, rescale.store)
+            store(pending)
             asm.advance(source, together * each.pixel_bytes)
             asm.advance(target, together * step)
     return asm.finish()

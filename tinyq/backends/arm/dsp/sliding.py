@@ -13,7 +13,7 @@ from tinyq.backends.arm.instructions import SIGNED_LOADS, Register
 from tinyq.ops.window import Axis
 from tinyq.targets import Target
 
-COLUMNS_SPELLED_OUT = (12, 6, 2)
+COLUMNS_SPELLED_OUT = (12, 8, 6, 2)
 Half = tuple[Register, str]  # "b" for the bottom, or "t" for the top
 
 
@@ -55,25 +55,46 @@ def slide(
     x, partial = row.x, [Register() for _ in range(row.x.kernel - 1)]
     source_moved = target_moved = 0
 
-    def inputs(column: int) -> tuple[Register, Register]:
+    def inputs(column: int, lines: range) -> tuple[Register, Register]:
+        """The first two lines as a pair, and the last."""
         if not 0 <= column < x.size:
             padding = asm.constant((row.zero_point & 0xFFFF) * 0x10001)
             return padding, padding
-        lines = range(2 * bool(channel.pairs) + bool(channel.singles))
         offsets = ((line * x.size + column) * row.input_step - source_moved for line in lines)
         values = [asm.load(source, offset, SIGNED_LOADS[row.input_bytes]) for offset in offsets]
-        return asm.op("pkhbt", *values[:2], "lsl #16") if channel.pairs else values[0], values[-1]
+        return asm.op("pkhbt", *values[:2], "lsl #16") if len(values) > 1 else values[0], values[-1]
 
-    def store(total: Register, output: int) -> None:
-        result = row.rescale.apply(asm, total, channel.constants)
-        asm.store(result, target, output * row.pixel_bytes - target_moved, row.rescale.store)
+    def outputs(column: int) -> dict[int, int]:
+        """Those that it lies under, by tap, the last tap first."""
+        places = {tap: divmod(column + x.pad - tap, x.stride) for tap in reversed(range(x.kernel))}
+        return {tap: output for tap, (output, between) in places.items() if not between and 0 <= output < x.output_size}
+
+    def rescaled(total: Register) -> Register:
+        return row.rescale.apply(asm, total, channel.constants)
+
+    def store(result: Register, output: int) -> None:
+        asm.store(row.rescale.output(asm, result), target, output * row.pixel_bytes - target_moved, row.rescale.store)
+
+    def add_column_in_two(column: int) -> None:
+        """With one register fewer: the third row is loaded only once the pair is used up."""
+        taps, sums, pair = outputs(column), [channel.start, *partial, Register()], inputs(column, range(2))[0]
+        for tap in taps:
+            asm.op("smlad", pair, channel.pairs[tap], sums[tap], into=sums[tap + 1])
+        single, result = inputs(column, range(2, 3))[1], None
+        for tap in taps:
+            weight, half = channel.singles[tap]
+            asm.op(f"smlab{half}", single, weight, sums[tap + 1], into=sums[tap + 1])
+            result = rescaled(sums[-1]) if tap == x.kernel - 1 else result
+        if result:
+            store(result, taps[x.kernel - 1])
 
     def add_column(column: int) -> None:
-        (pair, single), sums, finished = inputs(column), [channel.start, *partial, Register()], None
-        for tap in reversed(range(x.kernel)):
-            output, between = divmod(column + x.pad - tap, x.stride)
-            if between or not 0 <= output < x.output_size:
-                continue
+        lines = range(2 * bool(channel.pairs) + bool(channel.singles))
+        if row.rescale.lends_half and len(lines) == 3:
+            add_column_in_two(column)
+            return
+        (pair, single), sums, finished = inputs(column, lines), [channel.start, *partial, Register()], None
+        for tap, output in outputs(column).items():
             total = sums[tap]
             if channel.pairs:
                 total = asm.op("smlad", pair, channel.pairs[tap], total, into=sums[tap + 1])
@@ -85,10 +106,10 @@ def slide(
             # registers for that.
             is_near = output * row.pixel_bytes - target_moved <= LARGEST_OFFSET
             if finished is not None and row.rescale.method is not Method.STEEP and is_near:
-                store(sums[-1], finished)
+                store(rescaled(sums[-1]), finished)
                 finished = None
         if finished is not None:
-            store(sums[-1], finished)
+            store(rescaled(sums[-1]), finished)
 
     # Steady columns are real ones, all of whose outputs exist. Each `stride` of them finish one output.
     steady = range(max(0, x.kernel - 1 - x.pad), min(x.size, x.output_size * x.stride - x.pad))

@@ -105,11 +105,18 @@ class Strip:
         is_near = y.reach * self.window.x.size * self.window.channels * self.input_bytes <= LARGEST_OFFSET
         return y.kernel if is_near and y.kernel * self.channels <= _FEW_BYTES else 1
 
+    @cached_property
+    def _together(self) -> int:
+        """Pixels of a word or two that follow each other would otherwise spend a third of their time on the loop."""
+        return 32 // self.channels if self.window.is_pointwise and self.groups == 1 and self.channels in (4, 8) else 1
+
     def widen(self, lines: int) -> Assembled:
         pixel_bytes = self.window.channels * self.input_bytes
         row_bytes = self.window.y.dilation * self.window.x.size * pixel_bytes
         runs = tuple((line * row_bytes, 2 * line * self.line_halfwords) for line in range(lines))
-        return widen_columns(self.channels, runs, self.step * pixel_bytes, 2 * self.column_halfwords, self.input_bytes)
+        return widen_columns(
+            self.channels, runs, self.step * pixel_bytes, 2 * self.column_halfwords, self.input_bytes, self._together
+        )
 
     def pad(self, lines: int, value: int) -> Assembled:
         halfwords = lines * self.line_halfwords
@@ -127,7 +134,8 @@ class Strip:
 
     def gather_cycles(self, pixels: int) -> int:
         """Padding is taken to cost as much as input."""
-        widening = self.widen(self.lines_at_once).cycles(columns=self.columns(pixels)) + _LINE_CYCLES
+        runs, rest = divmod(self.columns(pixels), self._together) if self._together > 1 else (0, self.columns(pixels))
+        widening = self.widen(self.lines_at_once).cycles(runs=runs, columns=rest) + _LINE_CYCLES
         return _STRIP_CYCLES + self.column_lines // self.lines_at_once * widening
 
     def count(self, rows: int) -> int:

@@ -74,6 +74,7 @@ def multiply(tile: Tile) -> Assembled:
     fifth = ["void *scratch"] if tile.feed is Feed.COPY else [] if tile.words else ["const void *input_end"]
     asm = ThumbWriter(summary, *parameters, *fifth, core=tile.core)
     inputs, head, output, tiles = asm.arguments
+    layout.rescale.begin(asm, head)
     output_slot, tiles_slot = asm.save(output), asm.save(tiles)
     table_end = asm.save(asm.add(asm.op("adds", head, asm.load(head)), -4))
     shared = [asm.save(asm.load(head, 4 + 4 * i)) for i in range(layout.shared_words)]
@@ -208,6 +209,7 @@ def _store_outputs(
     output = asm.load(slot)
     distance = table.next() if layout.steps_back else None
     table.settle()
+    results = {offset: rescale.output(asm, result) for offset, result in results.items()}
     for offset in sorted(results, reverse=True):
         asm.store(results[offset], output, offset, rescale.store)
     if distance:

@@ -55,6 +55,7 @@ class Blocks:
     weights: Array  # groups, blocks, lanes, weights
     constants: Array  # groups, blocks, lanes, words
     advances: Array  # in channels, for each block
+    head: Array  # the rescaling's, which comes before the table's length and is not counted in it
 
     @property
     def count(self) -> int:
@@ -64,7 +65,7 @@ class Blocks:
         """Of one group."""
         layout = self.layout
         block = layout.lanes * (4 + depth) + layout.constant_bytes + 4 * layout.steps_back
-        return 4 + 4 * layout.shared_words + self.count * block
+        return self.head.nbytes + 4 + 4 * layout.shared_words + self.count * block
 
     def table(self, order: list[int]) -> Array:
         """`order` gives the weight that meets each halfword of the input in turn, or -1 where that is noise."""
@@ -81,7 +82,8 @@ class Blocks:
         if layout.steps_back:
             parts.append(np.tile(self.advances * layout.rescale.output_bytes, (groups, 1)))
         body = np.concatenate([part.reshape(groups, blocks, -1) for part in parts], axis=2).reshape(groups, -1)
-        head = [self.table_bytes(len(order)), *self.constants[0, 0, :2, 1:].ravel()[: layout.shared_words]]
+        length = self.table_bytes(len(order)) - self.head.nbytes
+        head = [*self.head.tolist(), length, *self.constants[0, 0, :2, 1:].ravel()[: layout.shared_words]]
         return low_words(np.concatenate([np.tile(head, (groups, 1)), body], axis=1))
 
 
@@ -89,8 +91,11 @@ def _two_to_a_word(halves: Array) -> Array:
     return halves[..., 0::2] & 0xFFFF | halves[..., 1::2] << 16
 
 
-def arrange(op: Filter, filters: Array, bias: Array, input_bytes: int, lanes: int, compact: bool) -> Blocks | None:
-    """`filters` are groups, channels, weights. `compact` keeps one multiplier for the layer, if it has only one."""
+def arrange(
+    op: Filter, filters: Array, bias: Array, input_bytes: int, lanes: int, lookup: Array | None
+) -> Blocks | None:
+    """`filters` are groups, channels, weights. A layer of one pixel keeps one multiplier, if it has only one."""
+    compact = op.window.output_pixels == 1
     groups, channels, depth = filters.shape
     firsts = np.minimum(np.arange(0, channels, lanes), max(channels - lanes, 0))
     within = np.minimum(firsts[:, None] + np.arange(lanes), channels - 1)
@@ -113,6 +118,7 @@ def arrange(op: Filter, filters: Array, bias: Array, input_bytes: int, lanes: in
     is_paired = rescaling is not None
     if not (rescaling := rescaling or rescale(0)):
         return None
+    rescaling = rescaling.followed_by(lookup)
     constants = rescaling.constants.copy()
     if is_paired and signs is not None:
         weights *= signs[:, None]
@@ -122,7 +128,9 @@ def arrange(op: Filter, filters: Array, bias: Array, input_bytes: int, lanes: in
     steps_back = channels > lanes and channels % lanes > 0
     layout = TableLayout(lanes, min(lanes, channels), steps_back, is_paired, is_shared, is_short, rescaling.code)
     shape = (groups, len(firsts), lanes, -1)
-    return Blocks(layout, weights.reshape(shape), constants.reshape(shape), np.diff(firsts, append=channels))
+    return Blocks(
+        layout, weights.reshape(shape), constants.reshape(shape), np.diff(firsts, append=channels), rescaling.head
+    )
 
 
 def _signs(weights: Array, may_negate: bool) -> Array | None:

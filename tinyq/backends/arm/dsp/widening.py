@@ -58,17 +58,33 @@ def _widen_straight(
 
 @cache
 def widen_columns(
-    channels: int, runs: tuple[tuple[int, int], ...], source_step: int, target_step: int, item_bytes: int = 1
+    channels: int,
+    runs: tuple[tuple[int, int], ...],
+    source_step: int,
+    target_step: int,
+    item_bytes: int = 1,
+    together: int = 1,
 ) -> Assembled:
+    """Columns with no gaps can be taken `together`, a power of two, in "runs". The "columns" are then those left."""
     summary = (
         f"Widens {len(runs)} x {channels} bytes" if item_bytes == 1 else f"Copies {len(runs)} x {channels} halfwords"
     )
     asm = ThumbWriter(f"{summary} a column.", "const void *source", "void *target", "int columns")
     source, target, columns = asm.arguments
-    with asm.count_down(columns, "columns"):
-        moved = widen(asm, source, target, list(runs), channels, item_bytes)
-        asm.advance(source, source_step - moved[0])
-        asm.advance(target, target_step - moved[1])
+
+    def each(trips: Register, count: int, name: str) -> None:
+        with asm.count_down(trips, name):
+            moved = widen(asm, source, target, list(runs), count * channels, item_bytes)
+            asm.advance(source, count * source_step - moved[0])
+            asm.advance(target, count * target_step - moved[1])
+
+    if together == 1:
+        each(columns, 1, "columns")
+        return asm.finish()
+    with asm.when(runs_left := asm.op("lsrs", columns, together.bit_length() - 1)):
+        each(runs_left, together, "runs")
+    with asm.when(rest := asm.op("and", columns, together - 1)):
+        each(rest, 1, "columns")
     return asm.finish()
 
 
