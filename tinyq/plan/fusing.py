@@ -34,4 +34,7 @@ def _filter_before(lookup: Node, graph: Graph) -> Node | None:
     is_private = between not in graph.outputs and graph.consumers.get(between) == [lookup]
     is_alike = between.dtype == result.dtype == np.int8 and between.shape == result.shape and result.is_activation
     is_wanted = is_private and is_alike and result.size >= _FEWEST_OUTPUTS
-    return node if is_wanted and node and isinstance(node.op, Filter) else None
+    if not is_wanted or not node or not isinstance(node.op, Filter):
+        return None
+    # The table is stored with the weights, so layers that share those could then no longer do so.
+    return node if graph.consumers[node.inputs[1]] == [node] else None
