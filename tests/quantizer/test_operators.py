@@ -6,6 +6,7 @@ import pytest
 import tinyq
 from tests.support.float_models import assert_is_standard, noise_for, rms_error
 from tests.support.onnx_models import OnnxBuilder, onnxruntime_outputs
+from tinyq.errors import RequestError
 
 CAUSAL = np.tri(6, dtype=bool)
 WINDOW = {"kernel_shape": [3, 3], "strides": [2, 2]}
@@ -37,6 +38,7 @@ LAYERS = {
     },
     "Div": lambda g, x: g.Div(x, positive(g, flipped(g, x))),
     "normalize": lambda g, x: g.Div(x, g.Expand(g.Clip(g.ReduceL2(x, [3]), 1e-12), [1, 4, 6, 6])),
+    "offset_after_doubling": lambda g, x: g.Add(g.Add(y := g.conv(x, 4, 4, 1, 1), y), 2.0),
     "Clip": lambda g, x: g.Clip(x, -0.5, 1.5),
     "hardtanh": lambda g, x: g.Clip(g.MaxPool(x, **WINDOW), -1.0, 1.0),
     "relu6": lambda g, x: g.Clip(g.Mul(x, 4.0), 0.0, 6.0),
@@ -68,3 +70,10 @@ def test_it_has_an_integer_form(name, activations, tmp_path):
     result = tinyq.quantize(model, noise_for(model, 50), activations=activations).model
     assert rms_error(result.run(samples)[0], expected) < 0.04 * expected.std()
     assert_is_standard(result)
+
+
+def test_a_model_that_computes_nothing_is_refused(tmp_path):
+    g = OnnxBuilder()
+    model = tinyq.load(g.save(tmp_path, g.Flatten(g.input(1, 4))))
+    with pytest.raises(RequestError, match="nothing to quantize"):
+        tinyq.quantize(model, noise_for(model, 50))

@@ -49,7 +49,7 @@ class _Folder:
         if step and step.kind == "RESHAPE":
             return self.backward(step.source, gain, offset)
         if step and step.kind == "ADD" and (gain == 1).all():
-            whole = [own for own in step.variables if own.shape == tensor.shape]
+            whole = [own for own in step.variables if own.shape == tensor.shape and step.inputs.count(own) == 1]
             whole.sort(key=lambda own: -self.repeats.get(own, 1))  # so that all turns of a loop choose alike
             return next(filter(None, (self.backward(own, gain, offset) for own in whole)), None)
         return None

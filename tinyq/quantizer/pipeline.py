@@ -64,6 +64,8 @@ def quantize_network(
     """The .tflite file, and each layer's loss. `names` are the outputs'. `advance` is told the share that is done."""
     bits = settings.activation_bits
     network = join_curves(fold(respell(network, bits)), bits)
+    if not network.steps:
+        raise RequestError("the model gives its inputs unchanged, so there is nothing to quantize; convert it as it is")
     require_integer_forms(network)
     inputs = [array.astype(tensor.dtype, copy=False) for array, tensor in zip(inputs, network.inputs, strict=True)]
     network = equalize(network, _checked_trace(network, inputs))

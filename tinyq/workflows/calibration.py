@@ -72,5 +72,5 @@ def split_samples(samples: Samples, elements: int) -> tuple[Array, Array]:
         is_test = samples.is_test[order]
         if (left := np.count_nonzero(~is_test)) < _FEWEST_SAMPLES * 4 // 5:
             raise RequestError(f"too few samples: is_test leaves {left} to calibrate on; mark fewer, or leave it out")
-    most = min(max(_MOST_ELEMENTS // elements, 16), _MOST_CALIBRATED)
+    most = min(max(_MOST_ELEMENTS // max(elements, 1), 16), _MOST_CALIBRATED)
     return order[~is_test][:most], order[is_test][: most * _MOST_HELD_OUT // _MOST_CALIBRATED]
