@@ -26,6 +26,28 @@ def test_a_network_gives_onnxruntime_s_results(name, tmp_path):
     assert_as_onnxruntime(saved_network(tmp_path, (NETWORKS | RECURRENT)[name]))
 
 
+SIZES = {
+    "inexact_scales": lambda g, x: g.Resize(x, "", [1.0, 1.0, 0.7, 1.3]),
+    "kernel_under_stride": lambda g, x: g.ConvTranspose(
+        x, g.weights(2, 3, 1, 2), strides=[3, 3], auto_pad="SAME_UPPER"
+    ),
+    "exponent_with_more_axes": lambda g, x: g.Pow(x, np.full([1] * 5, 2, np.float32)),
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_an_output_has_onnxruntime_s_shape(name, tmp_path):
+    assert_as_onnxruntime(saved_network(tmp_path, lambda g: SIZES[name](g, g.input(1, 2, 10, 10))))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_negative_indices_count_from_the_end(dtype, tmp_path):
+    g, picks = OnnxBuilder(), np.array([[[-1, 2, -5, 0]]], dtype)
+    path = g.save(tmp_path, g.Gather(g.weights(5, 3), g.input(1, 4, dtype=dtype)))
+    np.testing.assert_array_equal(tinyq.load(path).run(picks)[0], onnxruntime_outputs(path, picks))
+    check_graph(tinyq.load(path).graph, "portable", [picks])
+
+
 def test_the_c_of_onnx_s_own_float_layers_is_exact(tmp_path):
     g = OnnxBuilder()
     x = g.LayerNormalization(g.input(1, 3, 8), g.weights(8), g.weights(8))

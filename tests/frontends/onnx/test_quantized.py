@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 import tinyq
 from tests.support.needs import SHARED, need_shared
@@ -18,6 +19,7 @@ from tests.support.onnx_models import (
 from tests.support.payloads import DISTINCT_TARGETS
 from tests.support.product import command
 from tests.support.targets import check_graph
+from tinyq.layers.blockers import UnsupportedModel
 from tinyq.ops.float_filter import FloatFilter
 from tinyq.ops.requantization import Requantization
 
@@ -95,6 +97,32 @@ def test_float_weights_that_training_rounded_and_a_float_bias_run_as_integers(tm
     model, samples = tinyq.load(path), samples_for(path, 20)
     assert not any(isinstance(node.op, FloatFilter) for node in model.graph.nodes)
     np.testing.assert_allclose(model.run(samples)[0], onnxruntime_outputs(path, samples), atol=0.018)
+
+
+def test_an_operator_with_no_zero_point_keeps_its_input_s_type(tmp_path):
+    g, scaling = OnnxBuilder(), (0.05, np.int8(3))
+    x = g.QuantizeLinear(g.input(1, 8), *scaling)
+    path = g.save(
+        tmp_path, g.DequantizeLinear(g.QLinearAdd(x, *scaling, x, *scaling, 0.1, domain="com.microsoft"), 0.1)
+    )
+    samples = samples_for(path, 4)
+    np.testing.assert_allclose(tinyq.load(path).run(samples)[0], onnxruntime_outputs(path, samples), atol=1e-6)
+
+
+FLOAT8 = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
+NOT_COMPUTED = {
+    "constants are integers": lambda g: g.MatMul(
+        g.input(1, 4), g.DequantizeLinear(g.weights(4, 3).astype(FLOAT8), 0.5)
+    ),
+    "int32 to int8": lambda g: g.Cast(g.input(1, 4, dtype=np.int32), to=TensorProto.INT8),
+    "repeat the base": lambda g: g.Pow(g.input(1, 4), np.float32([[2], [2]])),
+}
+
+
+@pytest.mark.parametrize("reason", NOT_COMPUTED)
+def test_what_would_give_other_numbers_is_refused(reason, tmp_path):
+    with pytest.raises(UnsupportedModel, match=reason):
+        tinyq.load(saved_network(tmp_path, NOT_COMPUTED[reason]))
 
 
 def test_compare_names_the_layer_that_is_wrong(quantized, monkeypatch):

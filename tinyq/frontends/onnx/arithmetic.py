@@ -67,6 +67,9 @@ def clip(call: Call) -> View:
 
 def power(call: Call) -> View:
     view, exponents = call.view(), np.unique(call.array(1, "exponent"))
+    shape = np.broadcast_shapes(view.shape, call.value(1).shape)
+    require(math.prod(shape) == view.tensor.size, "the exponent does not repeat the base", list(shape), REPLACE_LAYER)
+    view = view.reshaped(shape)
     rule = "the exponent is one of 0.5, -0.5, -1, 1, 2, 3 and 4"
     require(len(exponents) == 1 and exponents[0] in (0.5, -0.5, -1, 1, 2, 3, 4), rule, exponents[:4], REPLACE_LAYER)
     exponent = exponents.item()

@@ -145,7 +145,7 @@ def transpose_convolution(call: Call) -> View:
     ):
         whole = (size - 1) * stride + taps + extra
         if asked or auto_pad.startswith("SAME"):
-            asked = asked or size * stride
+            asked = asked or min(size * stride, whole)  # SAME only crops, as in onnx's shape inference
             whole = max(whole, asked)
             pads = _halves(whole - asked, auto_pad)
         kept.append(range(pads[0], whole - pads[1]))

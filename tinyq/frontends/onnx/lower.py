@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tinyq.errors import RequestError
+from tinyq.formula.expression import select
 from tinyq.frontends.boundary import Imported, finish_import
 from tinyq.frontends.network import BELOW_ALL, FILTERS, RECTIFIERS, SELECTIONS, Network, Step
 from tinyq.frontends.onnx.integer_layers import INT8, INTEGER_LAYERS, convert
@@ -60,6 +61,9 @@ class NetworkLowering:
             return self.converted(inputs[0], step.options["quantization"])
         if step.kind in ("ARG_MAX", "ARG_MIN"):
             return lower_step(b, step, inputs, step.output)
+        if step.kind == "GATHER" and not inputs[1].is_constant:  # negative indices count from the end
+            size = inputs[0].shape[step.options["axis"]]
+            inputs[1] = b.map(lambda i: select(i < 0, i + size, i), [inputs[1]], replace(inputs[1]))
         target = self.destined(step.output)
         scales = {tensor.quantization if tensor.dtype == INT8 else None for tensor in inputs if not tensor.is_constant}
         if step.kind in SELECTIONS or step.kind == "RESIZE_BILINEAR":

@@ -147,10 +147,11 @@ def space_to_depth(call: Call) -> View:
 
 
 _COORDINATES = "half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners"
+_TIE = 1e-6  # a place this near to halfway between two pixels counts as halfway
 
 
 def _nearest(call: Call, size: int, count: int, scale: float) -> list[int]:
-    places: Array = np.arange(count, dtype=float)
+    places: Array = np.arange(count, dtype=np.float32)  # which decides ties as onnxruntime does
     mode = call.get("coordinate_transformation_mode", _COORDINATES[0])
     if mode == "align_corners":
         places = places * (size - 1) / max(count - 1, 1)
@@ -159,8 +160,8 @@ def _nearest(call: Call, size: int, count: int, scale: float) -> list[int]:
     elif mode == "half_pixel" or count > 1:
         places = (places + 0.5) / scale - 0.5
     rules = {
-        "round_prefer_floor": np.ceil(places - 0.5),
-        "round_prefer_ceil": np.floor(places + 0.5),
+        "round_prefer_floor": np.ceil(places - 0.5 - _TIE),
+        "round_prefer_ceil": np.floor(places + 0.5 + _TIE),
         "floor": np.floor(places),
         "ceil": np.ceil(places),
     }
@@ -180,7 +181,7 @@ def resize(call: Call) -> View:
     require((scales[:2] == 1).all(), "only rows and columns are resized", scales.tolist(), REPLACE_LAYER)
     factors = [1, *scales[2:].tolist()][-2:]
     exact = np.multiply(tensor.shape[1:3], factors)
-    counts = (exact.round() if sizes else exact).astype(int).tolist()
+    counts = (exact.round() if sizes else exact.astype(np.float32)).astype(int).tolist()  # in float32, 10 * 0.7 is 7
     shape = (tensor.shape[0], *counts, tensor.shape[3])
     check_shape(shape, tensor.dtype)
     if call.expect("mode", "nearest", "linear") == "linear":

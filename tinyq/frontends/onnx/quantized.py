@@ -56,6 +56,7 @@ def _real(call: Call, position: int, axis: int = 0) -> Value:
         own = stored_as(call, position + 1, value.stored.dtype if value.stored else None)
         return _read_as(call, value, own.scale, own.zero_point)
     call.expect("block_size", 0)
+    require("int" in value.values.dtype.name, "quantized constants are integers", value.values.dtype, QUANTIZE_FULLY)
     scales, zeros = _scales(call, position + 1), call.array(position + 2, "zero point", 0).astype(np.int64)
     trailing = [1] * (len(value.shape) - 1 - axis % max(len(value.shape), 1))
     scales, zeros = (array.reshape(-1, *trailing) if array.size > 1 else array.reshape(()) for array in (scales, zeros))
@@ -69,7 +70,8 @@ def dequantize(call: Call) -> Value:
 
 def cast(call: Call) -> View:
     view, dtype = call.view(), tensor_dtype_to_np_dtype(call.attributes["to"])
-    if dtype == (view.stored or view.tensor).dtype or dtype.kind == view.tensor.dtype.kind == "i":
+    is_between_indices = dtype in (np.int32, np.int64) and view.tensor.dtype.kind == "i"
+    if dtype == (view.stored or view.tensor).dtype or is_between_indices:
         return view
     found = f"{(view.stored or view.tensor).dtype} to {dtype}"
     require(view.stored and dtype == np.float32, "a cast is from a byte to float32", found, REPLACE_LAYER)
@@ -77,10 +79,11 @@ def cast(call: Call) -> View:
 
 
 def _between(call: Call, translate: Translate, inputs: Sequence[Value | None], output: int) -> View:
-    """An operator with no scale at position `output` gives floats."""
+    """An operator with no scale at position `output` gives floats. With no zero point, it keeps its input's type."""
     result = translate(replace(call, inputs=inputs))
     assert isinstance(result, View)
-    return rounded(call, result, stored_as(call, output)) if call.optional(output) else result
+    dtype = next((value.stored.dtype for value in call.inputs if isinstance(value, View) and value.stored), None)
+    return rounded(call, result, stored_as(call, output, dtype)) if call.optional(output) else result
 
 
 def _real_bias(call: Call, position: int, factor: float = 1.0) -> Known | None:
