@@ -24,7 +24,7 @@ def case_model(case, rounding="tflm"):
 def test_each_rounding_equals_its_own_interpreter(path, name):
     need_module(MODULES[name])
     model = load(need_shared(path), rounding=name)
-    if model.name == "person_detect" and name != "tflm":
+    if model.name == "person_detect" and name == "litert":  # its biases name an axis that they lack
         with pytest.raises(ToolError, match=r"cannot run the model .*compare with tflm"):
             compare(model, with_=name)
         return
