@@ -39,14 +39,21 @@ class _Stretch:
         positions = self.centres().astype(np.float64) + self.align_corners / 2
         return np.minimum(positions.astype(np.int64), self.size - 1).tolist()
 
-    def in_fixed_point(self) -> tuple[int, ...]:
-        step = (ONE * self.spans[0] + self.spans[1] // 2) // self.spans[1]
-        positions = np.arange(self.new_size) * step + (step // 2 - ONE // 2) * self.half_pixel_centers
+    def positions(self) -> Array:
+        return self.centres() - np.float32(self.half_pixel_centers / 2)
+
+    def in_fixed_point(self, rounds_once: bool) -> tuple[int, ...]:
+        """TFLite rounds the step from one position to the next, so its positions drift along the axis."""
+        if rounds_once:
+            positions = np.rint(self.positions() * ONE).astype(np.int64)
+        else:
+            step = (ONE * self.spans[0] + self.spans[1] // 2) // self.spans[1]
+            positions = np.arange(self.new_size) * step + (step // 2 - ONE // 2) * self.half_pixel_centers
         return tuple(positions.clip(0, (self.size - 1) * ONE).tolist())
 
     def neighbours(self) -> list[tuple[list[int], Array]]:
         """The inputs before each position and their weights, and then those after it."""
-        positions = self.centres() - np.float32(self.half_pixel_centers / 2)
+        positions = self.positions()
         first, second = (side(positions).clip(0, self.size - 1) for side in (np.floor, np.ceil))
         weight = positions - first
         return [(first.astype(int).tolist(), 1 - weight), (second.astype(int).tolist(), weight)]
@@ -76,7 +83,7 @@ def resize(
         blend = _float_bilinear(b, real, y, x, b.temporary_like("blend", shape, real))
         return b.map(lambda value: minimum((value + 0.5).cast(np.int32), 255) - 128, [blend], output)
     if image.dtype != np.float32:
-        return b.emit(Bilinear(y.in_fixed_point(), x.in_fixed_point()), [image], output)
+        return b.emit(Bilinear(*(axis.in_fixed_point(b.rounding.rounds_once) for axis in (y, x))), [image], output)
     return _float_bilinear(b, image, y, x, output)
 
 

@@ -17,7 +17,7 @@ class Rounding:
     float_tables: bool = False  # an int8 logistic or tanh, or an int16 rsqrt, is a table of the float function
     float64_softmax_tables: bool = False
     short_lstm: bool = False  # an int8 LSTM's activations are worked out in 16 bits
-    rounds_once: bool = False  # filters round as ONNX's do: see `Requantization.rounding_once`
+    rounds_once: bool = False  # as in ONNX: a resize's positions, and a filter's `Requantization.rounding_once`
     unsigned: bool = False  # int8s stand for the uint8s of TensorFlow 1, whose averages, resizing and joins differ
 
 

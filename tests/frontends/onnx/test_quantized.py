@@ -1,6 +1,7 @@
 """Models that onnxruntime has quantized, against onnxruntime and on the targets."""
 
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pytest
@@ -76,8 +77,8 @@ def test_rounding_once_is_as_quick_as_tflite_s_rounding(target, quantized, monke
 def test_a_product_is_rounded_once_with_ties_to_even(ratio, tmp_path):
     g, zero = OnnxBuilder(), np.uint8(128)
     weights = np.array([[1, -3, 7]], np.int8)
-    product = g.QLinearMatMul(g.input(256, 1, dtype=np.uint8), 1.0, zero, weights, ratio, np.int8(0), 1.0, zero)
-    model, x = tinyq.load(g.save(tmp_path, product)), np.arange(256, dtype=np.uint8).reshape(1, 256, 1)
+    result = g.QLinearMatMul(g.input(256, 1, dtype=np.uint8), 1.0, zero, weights, ratio, np.int8(0), 1.0, zero)
+    model, x = tinyq.load(g.save(tmp_path, result)), np.arange(256, dtype=np.uint8).reshape(1, 256, 1)
     (found,) = model.run(x)
     assert found.dtype == np.uint8
     np.testing.assert_array_equal(found, (np.rint((x - 128.0) * weights * ratio) + 128).clip(0, 255))
@@ -107,6 +108,37 @@ def test_an_operator_with_no_zero_point_keeps_its_input_s_type(tmp_path):
     )
     samples = samples_for(path, 4)
     np.testing.assert_allclose(tinyq.load(path).run(samples)[0], onnxruntime_outputs(path, samples), atol=1e-6)
+
+
+def assert_within_a_step(path, shape, scale):
+    noise = np.random.default_rng(0).uniform(-128 * scale, 127 * scale, (2, *shape)).astype(np.float32)
+    np.testing.assert_allclose(tinyq.load(path).run(noise)[0], onnxruntime_outputs(path, noise), atol=1.01 * scale)
+
+
+@pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
+@pytest.mark.parametrize(("old", "new"), [((10, 10), (30, 30)), ((7, 140), (5, 297)), ((96, 64), (65, 96))])
+def test_a_linear_resize_does_not_drift_along_a_side(coordinates, old, new, tmp_path):
+    g, scaling, shape = OnnxBuilder(), (0.03, np.int8(3)), (1, 2, *old)
+
+    def rounded(x):
+        return g.DequantizeLinear(g.QuantizeLinear(x, *scaling), *scaling)
+
+    options = {"mode": "linear", "coordinate_transformation_mode": coordinates}
+    path = g.save(tmp_path, rounded(g.Resize(rounded(g.input(*shape)), "", "", [1, 2, *new], **options)))
+    assert_within_a_step(path, shape, 0.03)
+
+
+@pytest.mark.parametrize("is_qlinear", [False, True])
+@pytest.mark.parametrize(("ceil_mode", "with_pads", "pad"), list(product((0, 1), repeat=3)))
+def test_an_average_counts_the_taps_that_onnxruntime_does(is_qlinear, ceil_mode, with_pads, pad, tmp_path):
+    g, scaling, shape = OnnxBuilder(), (0.03, np.int8(3)), (1, 2, 8, 7)
+    x, window = g.QuantizeLinear(g.input(*shape), *scaling), {"kernel_shape": [3, 2], "strides": [2, 2]}
+    window |= {"pads": [pad] * 4, "ceil_mode": ceil_mode, "count_include_pad": with_pads}
+    if is_qlinear:
+        means = g.QLinearAveragePool(x, *scaling, *scaling, domain="com.microsoft", **window)
+    else:
+        means = g.QuantizeLinear(g.AveragePool(g.DequantizeLinear(x, *scaling), **window), *scaling)
+    assert_within_a_step(g.save(tmp_path, g.DequantizeLinear(means, *scaling)), shape, 0.03)
 
 
 FLOAT8 = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)

@@ -168,10 +168,12 @@ def max_pool(call: Call) -> View:
     return from_image(call, _pool(call, "MAX_POOL_2D")[0])
 
 
-def average_pool(call: Call) -> View:
+def average_pool(call: Call, overhang_is_padding: bool = False) -> View:
+    """With `ceil_mode` the last window may overhang the padding. Only onnxruntime's own operator counts those taps."""
     means, (y, x) = _pool(call, "AVERAGE_POOL_2D")
-    if call.r.steps[-1].options["padding"] == "VALID":  # which counts every tap
-        with_pads = bool(call.get("count_include_pad"))
+    with_pads = bool(call.get("count_include_pad"))
+    counts_every_tap = call.r.steps[-1].options["padding"] == "VALID"
+    if counts_every_tap and not (with_pads and overhang_is_padding):
         factors = y.reach * x.reach / np.outer(y.taps(with_pads), x.taps(with_pads)).clip(min=1)
         if (factors != 1).any():
             means = call.r.map("MUL", means, floats(factors[None, :, :, None]))

@@ -1,6 +1,7 @@
 """Every ONNX operator that tinyq accepts on computed values. Any standard one may be applied to constants."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from tinyq.formula import float_math
 from tinyq.frontends.onnx import arithmetic, conditions, filters, movement, quantized, sequences
@@ -136,9 +137,9 @@ INTEGER_OPERATORS = {
     f"{RUNTIME_DOMAIN}.QLinearConcat": Row("CONCATENATION", quantized.concatenate),
     f"{RUNTIME_DOMAIN}.QLinearSoftmax": Row("SOFTMAX", quantized.softmax),
     **{f"{RUNTIME_DOMAIN}.QLinear{name}": _qlinear(name, 2) for name in ("Add", "Mul")},
-    **{
-        f"{RUNTIME_DOMAIN}.QLinear{name}": _qlinear(name, 1)
-        for name in ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool")
-    },
+    **{f"{RUNTIME_DOMAIN}.QLinear{name}": _qlinear(name, 1) for name in ("Sigmoid", "LeakyRelu", "GlobalAveragePool")},
+    f"{RUNTIME_DOMAIN}.QLinearAveragePool": Row(
+        "AVERAGE_POOL_2D", quantized.of_one(partial(filters.average_pool, overhang_is_padding=True))
+    ),
 }
 OPERATORS = FLOAT_OPERATORS | INTEGER_OPERATORS
