@@ -9,7 +9,7 @@ import numpy as np
 
 from tinyq.backends.analysis import constant_filter
 from tinyq.backends.arm.assembler import Assembled
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.compact_loops import Channels, Form, multiply_bytes, multiply_columns, multiply_taps
 from tinyq.backends.geometry import cropped_filters
 from tinyq.backends.kernel import Call, Kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyq.backends.analysis import constant_filter
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.copying import PIECE_BYTES, copy_rows
 from tinyq.backends.arm.dsp.drivers import call_driver, strip_driver
 from tinyq.backends.arm.dsp.rescaling import Method

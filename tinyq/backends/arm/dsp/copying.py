@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter, sweep
-from tinyq.backends.arm.dsp.calls import Function
+from tinyq.backends.arm.calls import Function
 from tinyq.backends.arm.instructions import STORES, UNSIGNED_LOADS
 from tinyq.backends.copies import PARAMETERS, Trip, copy_kernels
 from tinyq.backends.kernel import Kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.planes import Plane, plane_function
 from tinyq.backends.arm.dsp.rescaling import choose_rescaling, low_words
 from tinyq.backends.geometry import cropped

@@ -15,7 +15,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled, ThumbWriter
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Method, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.sliding import COLUMNS_SPELLED_OUT, Channel, Row, slide
 from tinyq.backends.arm.instructions import SIGNED_LOADS, Register

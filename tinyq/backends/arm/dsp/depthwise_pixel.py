@@ -11,7 +11,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.geometry import is_whole_image
 from tinyq.backends.kernel import Call, Kernel

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter, sweep
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.arm.instructions import SIGNED_LOADS
 from tinyq.backends.kernel import Call, Kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, clamp, low_words
 from tinyq.backends.arm.instructions import Register
 from tinyq.backends.kernel import Call, Kernel

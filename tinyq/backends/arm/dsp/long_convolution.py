@@ -13,7 +13,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.dsp.copying import PIECE_BYTES, copy_rows, fill
 from tinyq.backends.arm.dsp.drivers import call_driver, define_driver
 from tinyq.backends.arm.dsp.long_products import (

@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from functools import lru_cache
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
-from tinyq.backends.arm.dsp.calls import Function
+from tinyq.backends.arm.calls import Function
 from tinyq.backends.arm.dsp.elementwise import elementwise_kernels
 from tinyq.backends.arm.dsp.lowering import LOADS, lower
 from tinyq.backends.arm.dsp.operations import operate

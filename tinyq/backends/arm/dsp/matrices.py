@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tinyq.backends.arm.assembler import ThumbWriter, plan_loop
-from tinyq.backends.arm.dsp.calls import Function
+from tinyq.backends.arm.calls import Function
 from tinyq.backends.arm.dsp.lowering import lower
 from tinyq.backends.arm.dsp.operations import apply_recipe
 from tinyq.backends.arm.dsp.wide_sums import round_wide, wide_constants

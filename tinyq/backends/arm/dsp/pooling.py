@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter
-from tinyq.backends.arm.dsp.calls import Function, call_to
+from tinyq.backends.arm.calls import Function, call_to
 from tinyq.backends.arm.dsp.reductions import MOST_SHORT_TERMS, Lanes, pick, pieces
 from tinyq.backends.arm.dsp.rescaling import clamp
 from tinyq.backends.arm.instructions import STORES, UNSIGNED_LOADS, Register

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter, sweep
-from tinyq.backends.arm.dsp.calls import call_to
+from tinyq.backends.arm.calls import call_to
 from tinyq.backends.arm.instructions import SIGNED_LOADS, STORES, UNSIGNED_LOADS, Register
 from tinyq.backends.kernel import Call, Kernel
 from tinyq.codegen.text import at, loops

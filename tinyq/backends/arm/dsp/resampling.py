@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from tinyq.backends.arm.assembler import ThumbWriter, sweep
-from tinyq.backends.arm.dsp.calls import Function
+from tinyq.backends.arm.calls import Function
 from tinyq.backends.arm.instructions import Register
 from tinyq.backends.bilinear import (
     ALMOST_HALVES,

@@ -11,7 +11,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import Assembled, ThumbWriter, plan_loop
-from tinyq.backends.arm.dsp.calls import layer_table
+from tinyq.backends.arm.calls import layer_table
 from tinyq.backends.arm.dsp.drivers import call_driver, strip_driver
 from tinyq.backends.arm.dsp.rescaling import choose_rescaling, clamp, low_words
 from tinyq.backends.arm.dsp.strips import Strip, strip_for

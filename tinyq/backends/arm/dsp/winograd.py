@@ -13,7 +13,7 @@ import numpy as np
 
 from tinyq.backends.analysis import Sums, constant_filter
 from tinyq.backends.arm.assembler import LARGEST_OFFSET, Assembled, ThumbWriter, plan_loop
-from tinyq.backends.arm.dsp.calls import layer_table
+from tinyq.backends.arm.calls import layer_table
 from tinyq.backends.arm.dsp.drivers import call_driver, define_driver, gather
 from tinyq.backends.arm.dsp.rescaling import Rescale, choose_rescaling, low_words
 from tinyq.backends.arm.dsp.strips import Strip

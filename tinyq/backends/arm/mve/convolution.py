@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled
-from tinyq.backends.arm.dsp.calls import call_to, layer_table
+from tinyq.backends.arm.calls import call_to, layer_table
 from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, VectorWriter
 from tinyq.backends.arm.mve.blocks import Blocks, vectors
 from tinyq.backends.arm.mve.finishing import HALVES, SUM_BYTES, FilterLayer, filter_layer

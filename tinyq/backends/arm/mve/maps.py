@@ -10,7 +10,7 @@ from contextlib import nullcontext, suppress
 from functools import lru_cache
 
 from tinyq.backends.arm.assembler import Assembled
-from tinyq.backends.arm.dsp.calls import Function
+from tinyq.backends.arm.calls import Function
 from tinyq.backends.arm.instructions import Address, Register
 from tinyq.backends.arm.mve.assembler import LoopTooLong, VectorWriter
 from tinyq.backends.arm.mve.lowering import LOADS, UPDATES, lower

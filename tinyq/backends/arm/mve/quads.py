@@ -13,7 +13,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled
-from tinyq.backends.arm.dsp.calls import layer_table
+from tinyq.backends.arm.calls import layer_table
 from tinyq.backends.arm.instructions import Address, Register
 from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, Vector, VectorWriter
 from tinyq.backends.arm.mve.blocks import fill, vectors

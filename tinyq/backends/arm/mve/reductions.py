@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from tinyq.backends.arm.assembler import Assembled
-from tinyq.backends.arm.dsp.calls import call_to
+from tinyq.backends.arm.calls import call_to
 from tinyq.backends.arm.mve.assembler import VECTOR_BYTES, VectorWriter
 from tinyq.backends.arm.mve.blocks import vectors
 from tinyq.backends.kernel import Call, Kernel
