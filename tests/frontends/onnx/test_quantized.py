@@ -141,6 +141,17 @@ def test_an_average_counts_the_taps_that_onnxruntime_does(is_qlinear, ceil_mode,
     assert_within_a_step(g.save(tmp_path, g.DequantizeLinear(means, *scaling)), shape, 0.03)
 
 
+@pytest.mark.parametrize("form", ["qdq", "operators"])
+@pytest.mark.parametrize("alpha", [-2.0, 0.5])
+def test_a_product_may_have_any_factor(alpha, form, tmp_path):
+    path = saved_network(
+        tmp_path, lambda g: g.Gemm(g.input(1, 9), g.weights(9, 5), g.weights(5, fan_in=9), alpha=alpha)
+    )
+    path = quantized_by_onnxruntime(path, samples_for(path, 16), **FORMS[form])
+    assert not any(isinstance(node.op, FloatFilter) for node in tinyq.load(path).graph.nodes)
+    assert tinyq.compare(path, samples_for(path, 4, seed=1)).difference is None
+
+
 FLOAT8 = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E4M3FN)
 NOT_COMPUTED = {
     "constants are integers": lambda g: g.MatMul(

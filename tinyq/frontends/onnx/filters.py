@@ -212,7 +212,7 @@ def gemm(call: Call) -> View:
     require(ranks == (2, 2), "both operands have 2 axes", ranks, REPLACE_LAYER)
     view = transposed(call.r, call.view(), (1, 0)) if call.get("transA") else call.view()
     alpha, weights = np.float32(call.get("alpha", 1)), call.known(1, "weights")
-    weights = weights.moved(lambda w: (w if call.get("transB") else w.T) * alpha)
+    weights = weights.moved(lambda w: w if call.get("transB") else w.T).times(alpha)
     offsets, units = call.array(2, "bias", 0.0) * np.float32(call.get("beta", 1)), weights.shape[0]
     if math.prod(offsets.shape[:-1]) == 1:
         bias = floats(np.broadcast_to(offsets.ravel(), units), f"{call.r.layer.name}/bias")

@@ -28,6 +28,9 @@ class Known:
     def moved(self, move: Callable[[Array], Array]) -> "Known":
         return Known(move(self.values), None if self.scales is None else move(self.scales))
 
+    def times(self, factor: np.float32) -> "Known":
+        return Known(self.values * factor, self.scales * abs(factor) if self.scales is not None and factor else None)
+
     def tensor(self, name: str, channel_axis: int | None = None) -> Tensor:
         """Floats keep their scales as a note, if those differ along no axis but the channels'."""
         if self.values.dtype.kind in "iub":
