@@ -72,6 +72,20 @@ def test_it_has_an_integer_form(name, activations, tmp_path):
     assert_is_standard(result)
 
 
+@pytest.mark.parametrize(("activations", "share"), [("int8", 0.02), ("int16", 0.01)])
+def test_a_confident_classifier_keeps_its_logarithms(activations, share, tmp_path):
+    g = OnnxBuilder()
+    model = tinyq.load(g.save(tmp_path, g.LogSoftmax(g.Gemm(g.input(1, 20), g.weights(20, 10, fan_in=0.1)))))
+    samples = noise_for(model, 20, seed=1)
+    (expected,) = model.run(samples)
+    assert expected.min() < -32
+    result = tinyq.quantize(model, noise_for(model, 100), activations=activations).model
+    assert rms_error(result.run(samples)[0], expected) < share * expected.std()
+    assert_is_standard(result)
+    integer = tinyq.quantize(model, noise_for(model, 100), activations=activations, io="int8").model
+    assert integer.graph.outputs[0].dtype == activations
+
+
 def test_a_model_that_computes_nothing_is_refused(tmp_path):
     g = OnnxBuilder()
     model = tinyq.load(g.save(tmp_path, g.Flatten(g.input(1, 4))))

@@ -72,7 +72,7 @@ def quantize_network(
     advance(0.1)
     if settings.weight_bits == 4:
         network = network.rewritten(lambda r, step: dense_as_convolution(r, step) if takes_nibbles(step) else None)
-    network, widths = assign_widths(network, bits)
+    network, widths = assign_widths(network, bits, settings.keeps_floats)
     values = trace(network, inputs)
     gradients = sensitivities(network, values)
     advance(0.3)

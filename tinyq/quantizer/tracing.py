@@ -24,9 +24,10 @@ _LOWERED: WeakKeyDictionary[Step, Graph] = WeakKeyDictionary()
 
 
 def lowered(step: Step) -> Graph:
-    """Until a network has its scales, a QUANTIZE step only marks a change of width."""
+    """Until a network has its scales, a conversion from floats to floats only marks a change of width."""
     if step not in _LOWERED:
-        b, is_mark = Builder(step.layer), step.kind == "QUANTIZE" and step.output.dtype.kind == "f"
+        b = Builder(step.layer)
+        is_mark = step.kind in ("QUANTIZE", "DEQUANTIZE") and step.source.dtype.kind == step.output.dtype.kind == "f"
         result = lower_step(b, replace(step, kind="RESHAPE") if is_mark else step, step.inputs, step.output)
         _LOWERED[step] = Graph(tuple(b.nodes), tuple(step.variables), (result,))
     return _LOWERED[step]

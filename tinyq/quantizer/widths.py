@@ -57,9 +57,16 @@ def _memories(network: Network) -> set[Step]:
     return {step for step, role in first.items() if role in after[role]}
 
 
-def assign_widths(network: Network, bits: int) -> tuple[Network, Widths]:
-    """The float inputs are quantized first, to `bits`, and the outputs end with that width too."""
+def _final_logarithms(network: Network) -> set[Tensor]:
+    """An int8 LOG_SOFTMAX stops at -16, which a confident classifier passes."""
+    ends = (step for step in network.steps if step.output in network.outputs and not network.consumers[step.output])
+    return {step.output for step in ends if step.kind == "LOG_SOFTMAX"}
+
+
+def assign_widths(network: Network, bits: int, keeps_floats: bool) -> tuple[Network, Widths]:
+    """The float inputs are quantized first, to `bits`. The outputs end with that width too, but for logarithms."""
     wide = _normalizations(network) | _memories(network)
+    float_ends = _final_logarithms(network) if keeps_floats else set()
     widths = {tensor: FLOAT for tensor in network.inputs if is_real(tensor)}
     fixed: dict[Tensor, object] = {}  # the scales that operators dictate
     copies: dict[tuple[Tensor, int], Tensor] = {}
@@ -79,7 +86,9 @@ def assign_widths(network: Network, bits: int) -> tuple[Network, Widths]:
         given = [widths.get(tensor) for tensor in step.variables]
         if step.kind in KEEP_SCALE and FLOAT not in given:
             width = min(width, max(filter(None, given), default=width))
-        width = FLOAT if _is_exact(step) else min(width, max(INTEGER_OPERATORS.get(step.kind, (width,))))
+        width = min(width, max(INTEGER_OPERATORS.get(step.kind, (width,))))
+        if _is_exact(step) or step.output in float_ends:
+            width = FLOAT
         scales = {fixed.get(tensor) for tensor in step.inputs if is_real(tensor) and step.kind in KEEP_SCALE}
         inputs = [converted(r, tensor, width, len(scales) > 1 and tensor in fixed) for tensor in step.inputs]
         r.steps.append(replace(step, inputs=tuple(inputs)))
@@ -87,6 +96,7 @@ def assign_widths(network: Network, bits: int) -> tuple[Network, Widths]:
             widths[step.output] = width
         if scale := FIXED_SCALES.get((step.kind, width)) or (step.kind in KEEP_SCALE and fixed.get(inputs[0])):
             fixed[step.output] = scale
-        return converted(r, step.output, bits) if step.output in network.outputs else step.output
+        is_integer_end = step.output in network.outputs and step.output not in float_ends
+        return converted(r, step.output, bits) if is_integer_end else step.output
 
     return network.rewritten(rule), widths
