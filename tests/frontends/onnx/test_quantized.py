@@ -85,16 +85,15 @@ def test_a_product_is_rounded_once_with_ties_to_even(ratio, tmp_path):
     check_graph(model.graph, "cortex-m4")
 
 
+def rounded(g, x, scale, zero=0):
+    return g.DequantizeLinear(g.QuantizeLinear(x, scale, np.int8(zero)), scale, np.int8(zero))
+
+
 def test_float_weights_that_training_rounded_and_a_float_bias_run_as_integers(tmp_path):
-    g, zero = OnnxBuilder(), np.int8(0)
-
-    def rounded(x, scale):
-        return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero), scale, zero)
-
-    weights = g.Transpose(rounded(g.weights(5, 9), 0.0071))
-    path = g.save(
-        tmp_path, rounded(g.Relu(g.Gemm(rounded(g.input(1, 9), 0.023), weights, g.weights(5, fan_in=9))), 0.017)
-    )
+    g = OnnxBuilder()
+    weights = g.Transpose(rounded(g, g.weights(5, 9), 0.0071))
+    sums = g.Gemm(rounded(g, g.input(1, 9), 0.023), weights, g.weights(5, fan_in=9))
+    path = g.save(tmp_path, rounded(g, g.Relu(sums), 0.017))
     model, samples = tinyq.load(path), samples_for(path, 20)
     assert not any(isinstance(node.op, FloatFilter) for node in model.graph.nodes)
     np.testing.assert_allclose(model.run(samples)[0], onnxruntime_outputs(path, samples), atol=0.018)
@@ -118,13 +117,10 @@ def assert_within_a_step(path, shape, scale):
 @pytest.mark.parametrize("coordinates", ["half_pixel", "asymmetric", "align_corners"])
 @pytest.mark.parametrize(("old", "new"), [((10, 10), (30, 30)), ((7, 140), (5, 297)), ((96, 64), (65, 96))])
 def test_a_linear_resize_does_not_drift_along_a_side(coordinates, old, new, tmp_path):
-    g, scaling, shape = OnnxBuilder(), (0.03, np.int8(3)), (1, 2, *old)
-
-    def rounded(x):
-        return g.DequantizeLinear(g.QuantizeLinear(x, *scaling), *scaling)
-
+    g, scaling, shape = OnnxBuilder(), (0.03, 3), (1, 2, *old)
     options = {"mode": "linear", "coordinate_transformation_mode": coordinates}
-    path = g.save(tmp_path, rounded(g.Resize(rounded(g.input(*shape)), "", "", [1, 2, *new], **options)))
+    resized = g.Resize(rounded(g, g.input(*shape), *scaling), "", "", [1, 2, *new], **options)
+    path = g.save(tmp_path, rounded(g, resized, *scaling))
     assert_within_a_step(path, shape, 0.03)
 
 
